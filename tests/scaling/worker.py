@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfrecord_mnist as tm
+from tfrecord_mnist.model import cluster
 
 
 def say(**facts):
@@ -58,7 +59,7 @@ def train(folder, model, die_at, strategy=None):
 def machine(folder, model, die_at, numbered):
     facts = train(folder, model, die_at)
     tf.random.set_seed(os.getpid())  # Workers often set different ones.
-    say(**facts, **both_ways(tf.distribute.MultiWorkerMirroredStrategy(), numbered))
+    say(**facts, **both_ways(cluster.choose_strategy(), numbered))
 
 
 def devices(folder, model, numbered):

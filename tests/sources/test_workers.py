@@ -11,7 +11,7 @@ from tfrecord_mnist.sources import workers
 SCRIPT = """
 import os, time
 from tfrecord_mnist.sources import workers
-workers.cores = lambda: 2
+workers.limits.cores = lambda: 2
 with workers.starmap(os.getpid, [()] * 4) as results:
     print(os.getpid() not in list(results), flush=True)
     time.sleep(60)
@@ -20,7 +20,7 @@ with workers.starmap(os.getpid, [()] * 4) as results:
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    monkeypatch.setattr(workers, "cores", lambda: 2)
+    monkeypatch.setattr(workers.limits, "cores", lambda: 2)
 
 
 def test_results_come_in_order_and_then_the_first_error():

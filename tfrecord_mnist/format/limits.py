@@ -1,5 +1,7 @@
 """Sizes past which input is refused, and the working sizes that bound memory."""
 
+import os
+
 import numpy as np
 
 # Protobuf cannot hold a longer message.
@@ -18,6 +20,7 @@ PRELOAD_BYTES = 512 * 2**20
 # Large enough to hide NumPy's cost per call, small enough to stay in the processor's cache.
 BLOCK_BYTES = 4 * 2**20
 BLOCK_RECORDS = 16_384
+_MOST_CORES = 32
 
 
 # Once glibc has freed a piece this large, it reuses the memory of one block for the next, rather
@@ -32,3 +35,9 @@ def block_records(record_bytes: float) -> int:
     (4707, 16384, 1)
     """
     return max(1, min(BLOCK_RECORDS, int(BLOCK_BYTES / max(record_bytes, 1))))
+
+
+def cores() -> int:
+    """Returns how many threads or processes are worth running at once."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, _MOST_CORES)

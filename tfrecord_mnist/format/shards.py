@@ -160,6 +160,10 @@ class ShardSet:
     def mean_record_bytes(self) -> float:
         return self.stream_bytes / max(len(self), 1)
 
+    @property
+    def local(self) -> bool:
+        return not any(storage.has_scheme(shard.path) for shard in self.shards)
+
     def require_records(self) -> None:
         if not len(self):
             raise DataError(f"There are no records in {self}. Convert the data again.")

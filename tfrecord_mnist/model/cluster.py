@@ -1,13 +1,20 @@
 """Choosing where to train: one device, all local GPUs, or the machines in TF_CONFIG."""
 
+import functools
 from typing import Any
 
 import tensorflow as tf
 
 
+@functools.cache
+def _across_machines() -> Any:
+    """A second strategy in one process would number its collectives anew, and mix them up."""
+    return tf.distribute.MultiWorkerMirroredStrategy()
+
+
 def choose_strategy() -> Any:
     if tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec():
-        return tf.distribute.MultiWorkerMirroredStrategy()
+        return _across_machines()
     if len(tf.config.list_logical_devices("GPU")) > 1:
         return tf.distribute.MirroredStrategy()
     return tf.distribute.get_strategy()

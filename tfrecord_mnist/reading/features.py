@@ -1,8 +1,10 @@
 """`read_features`: batches of any features, as dicts."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfrecord_mnist.format import values
@@ -23,6 +25,12 @@ def _check_specs(shards: ShardSet, specs: Mapping[str, Any]) -> None:
         required = isinstance(spec, tf.io.FixedLenFeature) and spec.default_value is None
         if required and (key not in stored or (key in features and features[key].optional)):
             raise unclear(shards, f"not every record has {key!r}. Give its spec a default_value.")
+
+
+def _payloads(shards: ShardSet, rows: range) -> np.ndarray:
+    blocks = shards.blocks(rows.start, rows.stop)
+    each = itertools.chain.from_iterable(block.payloads.tolist() for block in blocks)
+    return np.fromiter(each, object, len(rows))
 
 
 def read_features(
@@ -93,9 +101,8 @@ def read_features(
             return feature_ops.restore(records, found)
         return feature_ops.parse(records, features, found)
 
-    serialized = pipeline.Stages(per_chunk=lambda records: (records,))
     stages = pipeline.Stages(
-        table=pipeline.lazy_table(shards, plan, serialized) if preloaded else None,
+        table=(_payloads(shards, plan.rows),) if preloaded else None,
         per_chunk=parse,
         example_bytes=shards.mean_record_bytes if dense else None,
     )

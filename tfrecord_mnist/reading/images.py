@@ -14,7 +14,7 @@ from tfrecord_mnist.reading import layout as layouts
 from tfrecord_mnist.reading import options, pipeline
 from tfrecord_mnist.reading.image_ops import Decoder, checked_dtype, scaled
 from tfrecord_mnist.reading.plan import Order, Plan, make_plan
-from tfrecord_mnist.reading.shuffling import plain
+from tfrecord_mnist.reading.transforms import plain
 
 _LABEL_BYTES = 8
 
@@ -47,7 +47,6 @@ def _stages(
     def finish(pixels: tf.Tensor, labels: tf.Tensor) -> tuple:
         return scale(decoder.arranged(pixels), labels)
 
-    decode = plain(lambda record: decoder.decode(record))
     chunked = pipeline.Stages(
         per_chunk=finish, example_bytes=math.prod(decoder.shape) * dtype.size + _LABEL_BYTES
     )
@@ -55,10 +54,10 @@ def _stages(
         if decoder.by_block and layouts.loads_as_arrays(shards, decoder.layout):
             arrays = layouts.load_arrays(shards, decoder.layout, plan.rows)
             return dataclasses.replace(chunked, table=arrays)
-        table = pipeline.lazy_table(shards, plan, pipeline.Stages(per_example=decode))
+        table = pipeline.lazy_table(shards, plan, pipeline.Stages(per_example=decoder.decode))
         return dataclasses.replace(chunked, table=table, per_chunk=scale)
     if not decoder.by_block:
-        return pipeline.Stages(per_example=decode, per_batch=scale)
+        return pipeline.Stages(per_example=decoder.decode, per_batch=scale)
     if plan.small:
         return dataclasses.replace(chunked, parse=decoder.parse_block)
     return dataclasses.replace(
@@ -154,12 +153,12 @@ def input_fn(
     )
     stages = _stages(shards, plan, decoder, dtype, preloaded)
     if preprocess and stages.per_chunk:
-        stages = dataclasses.replace(stages, per_example=preprocess)
+        stages = dataclasses.replace(stages, per_example=preprocess, from_user=True)
     elif preprocess:
 
         def decode_and_preprocess(record: tf.Tensor) -> Any:
             image, label = plain(Decoder.decode)(decoder, record)
             return preprocess(plain(scaled)(image, dtype), label)
 
-        stages = pipeline.Stages(per_example=decode_and_preprocess)
+        stages = pipeline.Stages(per_example=decode_and_preprocess, from_user=True)
     return pipeline.build(shards, plan, stages)

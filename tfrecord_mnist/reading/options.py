@@ -1,6 +1,6 @@
 """The arguments that all readers share."""
 
-from tfrecord_mnist.format import limits, storage
+from tfrecord_mnist.format import limits
 from tfrecord_mnist.format.errors import whole_number
 from tfrecord_mnist.format.shards import ShardSet
 
@@ -38,8 +38,7 @@ def full_batches(count: int, batch_size: int) -> int:
 def preloads(preload: bool | str, held_bytes: int, shards: ShardSet) -> bool:
     """Tells whether to hold a set in memory, given the size that it would have there."""
     if preload == "auto":
-        local = not any(storage.has_scheme(shard.path) for shard in shards.shards)
-        return local and held_bytes <= limits.PRELOAD_BYTES
+        return shards.local and held_bytes <= limits.PRELOAD_BYTES
     if preload not in (True, False):
         raise ValueError(f"preload must be True, False or 'auto', not {preload!r}.")
     return bool(preload)

@@ -9,16 +9,14 @@ import tensorflow as tf
 
 from tfrecord_mnist.format import limits
 from tfrecord_mnist.format.shards import ShardSet
-from tfrecord_mnist.reading import readers
-from tfrecord_mnist.reading.buffer import buffered
+from tfrecord_mnist.reading import buffer, readers, transforms
 from tfrecord_mnist.reading.plan import Order, Plan, make_plan
-from tfrecord_mnist.reading.shuffling import plain
-from tfrecord_mnist.sources.workers import cores
 
-_CORES = cores()
+_CORES = limits.cores()
 # Each of these calls holds a chunk of the output, so their number bounds memory.
 _CHUNKS_AT_ONCE = min(_CORES, 8)
 _MOST_CHUNK_RECORDS = 4096
+_LIGHT_BYTES = 2**14
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,7 @@ class Stages:
         per_chunk: From the rows of one or more whole batches to their values.
         example_bytes: Of those values. If None, they cannot be cut up, and a chunk is one batch.
         per_example: Applied to single examples.
+        from_user: Whether that runs a user's code, which needs AutoGraph and may use any device.
         per_batch: Applied once those are batched.
     """
 
@@ -40,6 +39,7 @@ class Stages:
     per_chunk: Callable[..., Any] | None = None
     example_bytes: float | None = None
     per_example: Callable[..., Any] | None = None
+    from_user: bool = False
     per_batch: Callable[..., Any] | None = None
 
 
@@ -52,25 +52,33 @@ def cpu_replicas() -> int:
     return max(len(local), tf.distribute.get_strategy().num_replicas_in_sync)
 
 
-def _cut(blocks: tf.data.Dataset, plan: Plan, size: int, *, last_step: bool) -> tf.data.Dataset:
-    """Cuts whole units into chunks of `size` rows; with a tail, into the plan's batches."""
-    if plan.tail and last_step:
-        assert plan.num_batches
-        full = np.full(plan.num_batches - len(plan.tail), size)
-        return blocks.rebatch(np.concatenate([full, plan.tail]))
-    return blocks.rebatch(size, drop_remainder=last_step and _only_full(plan))
-
-
-def _gather_up(rows: tf.data.Dataset, plan: Plan, size: int, *, last_step: bool) -> tf.data.Dataset:
-    """Does for single rows what `_cut` does for blocks."""
-    blocks = rows.batch(size, drop_remainder=last_step and _only_full(plan))
-    if plan.tail and last_step:
-        return _cut(buffered(blocks, plan, unit=size, shuffle=False), plan, size, last_step=True)
-    return blocks
-
-
 def _only_full(plan: Plan) -> bool:
     return plan.order.drop_remainder or plan.order.num_epochs is None
+
+
+def _as_batches(blocks: tf.data.Dataset, plan: Plan) -> tf.data.Dataset:
+    if not plan.tail:
+        return transforms.rebatched(blocks, plan.batch_size, drop_remainder=_only_full(plan))
+    assert plan.num_batches
+    full = np.full(plan.num_batches - len(plan.tail), plan.batch_size)
+    return transforms.rebatched(blocks, np.concatenate([full, plan.tail]))
+
+
+def _chunk_size(plan: Plan, stages: Stages) -> int:
+    """Several batches go to one call, since the call costs more than the work on a small batch."""
+    if not stages.example_bytes or plan.tail:
+        return plan.batch_size
+    records = min(limits.block_records(stages.example_bytes), _MOST_CHUNK_RECORDS)
+    return plan.batch_size * max(1, records // plan.batch_size)
+
+
+def _chunks(ordered: tf.data.Dataset, plan: Plan, size: int) -> tf.data.Dataset:
+    """Groups blocks, or the single rows of large records, into chunks of whole batches."""
+    if size > plan.batch_size:
+        return transforms.rebatched(ordered, size) if plan.small else ordered.batch(size)
+    if plan.small or plan.tail:
+        return _as_batches(ordered if plan.small else ordered.batch(size), plan)
+    return ordered.batch(size, drop_remainder=_only_full(plan))
 
 
 def _apply_per_chunk(chunks: tf.data.Dataset, stages: Stages) -> tf.data.Dataset:
@@ -86,64 +94,62 @@ def _apply_per_chunk(chunks: tf.data.Dataset, stages: Stages) -> tf.data.Dataset
     elif table is not None:
         tensors = tuple(map(tf.constant, table))
         function = lambda numbers: gathered((numbers,), tensors)  # noqa: E731
-    return chunks.map(plain(function), num_parallel_calls=_CHUNKS_AT_ONCE, deterministic=True)
+    return transforms.mapped(chunks, function, calls=_CHUNKS_AT_ONCE)
 
 
-def _chunk_size(plan: Plan, stages: Stages) -> int:
-    """Several batches go to one call, since the call costs more than the work on a small batch."""
-    if not stages.example_bytes or plan.tail:
-        return plan.batch_size
-    records = min(limits.block_records(stages.example_bytes), _MOST_CHUNK_RECORDS)
-    return plan.batch_size * max(1, records // plan.batch_size)
+def _is_light(spec: Any) -> bool:
+    """Tells whether examples like this are so small that a batch of them is little to hold."""
+    parts = tf.nest.flatten(spec)
+    return (
+        all(isinstance(each, tf.TensorSpec) and each.shape.is_fully_defined() for each in parts)
+        and sum(each.shape.num_elements() * each.dtype.size for each in parts) <= _LIGHT_BYTES
+    )
 
 
-def _one_by_one(examples: tf.data.Dataset, plan: Plan, stages: Stages) -> tf.data.Dataset:
-    examples = examples.map(stages.per_example, num_parallel_calls=2 * _CORES, deterministic=True)
-    batches = examples.batch(plan.batch_size, drop_remainder=_only_full(plan))
-    return batches.map(plain(stages.per_batch)) if stages.per_batch else batches
+def _apply_per_example(batches: tf.data.Dataset, plan: Plan, stages: Stages) -> tf.data.Dataset:
+    assert stages.per_example
+    spec = transforms.resized(batches.element_spec)
+    function = transforms.trace(stages.per_example, spec, own=not stages.from_user)
+    light = _is_light(function.output_structure)
+
+    def batched(examples: tf.data.Dataset, calls: int) -> tf.data.Dataset:
+        done = transforms.mapped(examples, function, calls=calls)
+        done = done.batch(plan.batch_size, drop_remainder=_only_full(plan))
+        return transforms.mapped(done, stages.per_batch) if stages.per_batch else done
+
+    if not (light or plan.tail):
+        return batched(transforms.unbatched(batches), 2 * _CORES).prefetch(2)
+
+    # Handing a small example to another thread takes longer than the work on it.
+    def one_batch(*batch: tf.Tensor) -> tf.data.Dataset:
+        return batched(tf.data.Dataset.from_tensor_slices(batch), 0 if light else _CORES)
+
+    at_once = _CORES if light else 2
+    return transforms.interleaved(batches, one_batch, cycle=at_once, calls=at_once)
 
 
 def _batches(ordered: tf.data.Dataset, plan: Plan, stages: Stages) -> tf.data.Dataset:
-    size, skip = plan.batch_size, plan.start % len(plan.rows)
-    chunk = _chunk_size(plan, stages) if stages.per_chunk or plan.tail else 1
-    if plan.small:
-        # Reading, mixing and finishing each get a thread.
-        ordered = ordered.prefetch(2) if stages.table is None else ordered
-        ordered = buffered(ordered, plan, unit=chunk, shuffle=plan.order.shuffle, skip=skip)
-        ordered = ordered.prefetch(1)
-    elif skip:
-        ordered = ordered.skip(skip)
-    if not (stages.per_chunk or plan.tail):
-        return _one_by_one(ordered.unbatch() if plan.small else ordered, plan, stages).prefetch(2)
-    # With a tail, the batches are cut first, since examples of unknown shape cannot be recut.
-    last_step = bool(plan.tail) or (chunk == size and not stages.per_example)
-    values = (_cut if plan.small else _gather_up)(ordered, plan, chunk, last_step=last_step)
+    skip = plan.start % len(plan.rows)
+    if plan.small and plan.order.shuffle:
+        ordered = buffer.mixed(ordered, plan).prefetch(1)
+    if skip:
+        ordered = buffer.skipped(ordered, skip) if plan.small else ordered.skip(skip)
+    size = _chunk_size(plan, stages)
+    values = _chunks(ordered, plan, size)
     if stages.per_chunk:
         values = _apply_per_chunk(values, stages).prefetch(2)
-    if not stages.per_example:
-        return values if last_step else _cut(values, plan, size, last_step=True)
-    if not plan.tail:
-        return _one_by_one(values.unbatch(), plan, stages).prefetch(2)
-
-    def one_batch(*batch: tf.Tensor) -> tf.data.Dataset:
-        return _one_by_one(tf.data.Dataset.from_tensor_slices(batch), plan, stages)
-
-    return values.interleave(one_batch, 2, num_parallel_calls=2, deterministic=True)
+    if size > plan.batch_size:
+        values = _as_batches(values, plan)
+    return _apply_per_example(values, plan, stages) if stages.per_example else values
 
 
 def _bare(shards: ShardSet, plan: Plan, stages: Stages) -> tf.data.Dataset:
     """Returns the batches. They are made by TensorFlow ops alone, so they go wherever it goes."""
     with tf.device("CPU"):
-        streamed = stages.table is None
-        read = (
-            readers.file_reader(shards, plan, stages.parse)
-            if streamed
-            else readers.row_number_reader(plan)
-        )
-        if plan.order.dynamic_sharding:
-            ordered = readers.dealt_out(plan, read)
+        if stages.table is None:
+            ordered = readers.records(shards, plan, stages.parse)
         else:
-            ordered = readers.epochs(plan, read, from_files=streamed)
+            ordered = readers.row_numbers(plan)
         batches = _batches(ordered, plan, stages)
         if plan.num_batches:
             if plan.order.drop_remainder:  # Another worker may have a step less.
@@ -173,6 +179,8 @@ def build(shards: ShardSet, plan: Plan, stages: Stages) -> tf.data.Dataset:
     settings.experimental_distribute.auto_shard_policy = policy.OFF if sharded else policy.DATA
     # Autotuning times every record at every stage, which slows the reader by a quarter.
     settings.autotune.enabled = False
+    # Fusing stages would undo what `transforms` sets.
+    settings.experimental_optimization.apply_default_optimizations = False
     if plan.small:  # The stages already run side by side, and their ops are too short to split.
         settings.threading.max_intra_op_parallelism = 1
     return _bare(shards, plan, stages).with_options(settings)

@@ -80,7 +80,7 @@ class Plan:
     pieces: Those rows, cut up for the readers.
     readers: How many pieces are open at once.
     block: How many records a reader hands over at a time.
-    group: How many blocks enter the buffer at a time.
+    stride: How many records enter a buffer of blocks at a time.
     capacity: Of the shuffle buffer.
     small: Whether the buffer works on blocks.
     batch_size: Per replica.
@@ -95,7 +95,7 @@ class Plan:
     pieces: Pieces
     readers: int
     block: int
-    group: int
+    stride: int
     capacity: int
     small: bool
     batch_size: int
@@ -107,6 +107,11 @@ class Plan:
     @property
     def first_epoch(self) -> int:
         return self.start // len(self.rows)
+
+    @property
+    def written_order(self) -> bool:
+        """Whether the records reach the buffer in the order of the files."""
+        return not self.order.shuffle or len(self.pieces.counts) == 1
 
 
 def closing_batches(own: int, batches: int, batch_size: int, replicas: int) -> list[int]:
@@ -242,24 +247,18 @@ def make_plan(
     if grouped:
         _warn_if_unmixable(shards, pieces, capacity)
     readers = min(readers, len(pieces.counts))
-    group = 1
     if order.shuffle and readers > 1:  # The buffer should hold a block from every reader.
         share_of_buffer = max(math.ceil(capacity / readers), _FEWEST_BLOCK_RECORDS if small else 1)
         block = min(block, share_of_buffer)
-    elif order.shuffle and small and len(pieces.counts) == 1:
-        block = max(block, capacity)
-    elif small and not order.shuffle:  # The buffer copies what it holds whenever a block arrives.
-        block = max(block, share.batch_size)
     block = min(block, math.ceil(pieces.counts.mean()))
-    if order.shuffle and small and len(pieces.counts) > 1:
-        group = max(math.ceil(capacity / block), readers)
     return Plan(
         order=order,
         rows=share.rows,
         pieces=pieces,
         readers=readers,
         block=block,
-        group=group,
+        # A third more than the buffer keeps, so that the first step already gives a batch.
+        stride=max(capacity + capacity // 3, readers * block),
         capacity=capacity,
         small=small,
         batch_size=share.batch_size,

@@ -1,4 +1,7 @@
-"""The file-name queue and its readers, as TensorFlow ops. A block is a tuple of tensors of rows."""
+"""The file-name queue and its readers, as TensorFlow ops. A block is a tuple of tensors of rows.
+
+No block is a slice of a larger tensor: `rebatch` logs an error whenever it joins such a one.
+"""
 
 import os
 from collections.abc import Callable
@@ -7,82 +10,75 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrecord_mnist.format import storage
 from tfrecord_mnist.format.shards import ShardSet
-from tfrecord_mnist.reading import buffer, shuffling
+from tfrecord_mnist.reading import shuffling, transforms
 from tfrecord_mnist.reading.plan import Plan
-from tfrecord_mnist.reading.shuffling import plain
-from tfrecord_mnist.sources.workers import cores
 
-# From a piece's number to its blocks.
-Reader = Callable[[Any], tf.data.Dataset]
+# From the numbers of some pieces to their blocks.
+Reader = Callable[[tf.data.Dataset], tf.data.Dataset]
+# From a block of serialized records to its rows; None keeps them serialized.
+Parse = Callable[[tf.Tensor], tuple] | None
 _LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 2**18, 2**23
+_MISCOUNTED = "ended early in TensorFlow's reader, or has grown. Run `tfrecord_mnist verify`."
+_SPANS_AT_ONCE = 64
 _FOREVER = np.iinfo(np.int64).max
 
 
-def _entry(table: np.ndarray, number: Any) -> list[Any]:
-    """Returns the values in a row, for a number that may or may not be known yet."""
-    return (
-        table[number].tolist() if isinstance(number, int) else tf.unstack(tf.gather(table, number))
-    )
+def _entry(column: np.ndarray, number: Any) -> Any:
+    """Returns a piece's or a shard's value, with no op if all have the same."""
+    if isinstance(number, int):
+        return column.item(number)
+    return column.item(0) if (column == column[0]).all() else tf.gather(column, number)
 
 
-def file_reader(shards: ShardSet, plan: Plan, parse: Callable[[tf.Tensor], tuple] | None) -> Reader:
-    """Returns a reader of serialized records, or of what `parse` makes of a block of them."""
-    files = np.array(
-        [
-            (os.fsencode(each.path), (each.entry.compression or "").upper())
-            for each in shards.shards
-        ],
-        object,
-    )
-    pieces = np.stack([plan.pieces.shards, plan.pieces.offsets, plan.pieces.counts], 1)
-    remote = any(storage.has_scheme(shard.path) for shard in shards.shards)
+def _open(path: Any, compression: Any, offset: Any, buffer_bytes: int) -> tf.data.Dataset:
+    """Returns a file's records from an offset on. The op checks every CRC."""
+    inputs = {"filenames": path, "compression_type": compression, "buffer_size": buffer_bytes}
+    if tf.is_tensor(offset) or offset:
+        # This op declares its result's type wrongly, which logs a warning; reshaping drops that.
+        variant = tf.reshape(tf.raw_ops.TFRecordDatasetV2(**inputs, byte_offsets=offset), [])
+    else:
+        variant = tf.raw_ops.TFRecordDataset(**inputs)
+    return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
+
+
+def _piece_reader(shards: ShardSet, plan: Plan, parse: Parse) -> Callable[[Any], tf.data.Dataset]:
+    """Returns a function from a piece's number to its blocks."""
+    paths = np.array([os.fsencode(each.path) for each in shards.shards], object)
+    compressions = np.array([(each.entry.compression or "").upper() for each in shards.shards], "O")
+    pieces, size = plan.pieces, plan.block
+    whole = pieces.counts == np.diff(shards.starts)[pieces.shards]
+    stops_inside_block = (~whole & (pieces.counts > size) & (pieces.counts % size > 0)).any()
 
     def read(piece: Any) -> tf.data.Dataset:
-        shard, offset, count = _entry(pieces, piece)
-        path, compression = _entry(files, shard)
-        # The op checks every CRC. Unlike its Python class, it can start at any record.
-        variant = tf.raw_ops.TFRecordDatasetV2(
-            filenames=path,
-            compression_type=compression,
-            buffer_size=_REMOTE_BUFFER_BYTES if remote else _LOCAL_BUFFER_BYTES,
-            byte_offsets=offset,
+        shard, count = _entry(pieces.shards, piece), _entry(pieces.counts, piece)
+        path = _entry(paths, shard)
+        records = _open(
+            path,
+            _entry(compressions, shard),
+            _entry(pieces.offsets, piece),
+            _LOCAL_BUFFER_BYTES if shards.local else _REMOTE_BUFFER_BYTES,
         )
-        # The op declares its result's type wrongly, which logs a warning; reshaping drops that.
-        variant = tf.reshape(variant, [])
-        records = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
+        count = tf.convert_to_tensor(count, tf.int64)
+        blocks = (records.take(count) if stops_inside_block else records).batch(
+            tf.minimum(count, size)
+        )
         # TensorFlow takes several kinds of damage for the end of the file. The empty block that
         # then follows fails the count.
-        nothing = tf.data.Dataset.from_tensors(tf.zeros([0], tf.string))
-        blocks = records.batch(tf.minimum(tf.cast(count, tf.int64), plan.block)).concatenate(
-            nothing
-        )
-        counted = tf.data.Dataset.zip(tf.data.Dataset.range(count, 0, -plan.block), blocks)
+        nothing = tf.data.Dataset.from_tensors(np.empty(0, object))
+        left = tf.data.Dataset.range(count, 0, -size)
+        counted = tf.data.Dataset.zip(left, blocks.concatenate(nothing))
 
         def checked(left: tf.Tensor, block: tf.Tensor) -> tuple:
-            wanted = tf.minimum(left, plan.block)
-            message = [path, "ended early in TensorFlow's reader. Run `tfrecord_mnist verify`."]
-            enough = tf.raw_ops.Assert(condition=tf.size(block, tf.int64) >= wanted, data=message)
-            with tf.control_dependencies([enough]):
-                block = tf.slice(block, tf.zeros([1], tf.int64), [wanted])
+            message = [path, _MISCOUNTED]
+            right = tf.equal(tf.size(block, tf.int64), tf.minimum(left, size))
+            with tf.control_dependencies([tf.raw_ops.Assert(condition=right, data=message)]):
+                block = tf.identity(block)
             return parse(block) if parse else (block,)
 
-        # Given a core to spare, a lone reader leaves the parsing to another thread.
-        apart = plan.readers == 1 and (cores() > 2 or not plan.small)
-        return (counted.prefetch(1) if apart else counted).map(plain(checked))
-
-    return read
-
-
-def row_number_reader(plan: Plan) -> Reader:
-    """Returns a reader that hands over the same blocks as `file_reader`, but as row numbers."""
-    firsts = plan.pieces.firsts
-    pieces = np.stack([firsts, firsts + plan.pieces.counts], 1)
-
-    def read(piece: Any) -> tf.data.Dataset:
-        numbers = tf.range(*_entry(pieces, piece), dtype=tf.int64)
-        return tf.data.Dataset.from_tensors((numbers,)).rebatch(plan.block)
+        # A lone reader leaves the parsing to another thread.
+        apart = plan.readers == 1 and pieces.counts.max() > size
+        return transforms.mapped(counted.prefetch(1) if apart else counted, checked)
 
     return read
 
@@ -92,44 +88,73 @@ def _piece_order(plan: Plan, key: Any, epoch: tf.Tensor) -> tf.Tensor:
     return shuffling.shuffled(numbers, key, epoch) if plan.order.shuffle else numbers
 
 
-def _interleaved(
-    numbers: tf.data.Dataset, read: Reader, plan: Plan, *, threads: bool
-) -> tf.data.Dataset:
-    if not threads:
-        return numbers.interleave(plain(read), plan.readers)
-    calls = min(plan.order.read_threads, plan.readers)
-    return numbers.interleave(
-        plain(read), plan.readers, num_parallel_calls=calls, deterministic=True
-    )
+def _epochs(plan: Plan, read: Reader, in_order: Callable[[], tf.data.Dataset]) -> tf.data.Dataset:
+    """Returns all epochs in turn: blocks for `buffer` if the plan is small, else shuffled rows.
 
+    Args:
+        plan: What to read.
+        read: For pieces that are shuffled.
+        in_order: Gives an epoch's blocks, if they come in the written order.
+    """
+    order = plan.order
 
-def epochs(plan: Plan, read: Reader, *, from_files: bool) -> tf.data.Dataset:
-    """Returns all epochs in turn: blocks for `buffer` if the plan is small, else shuffled rows."""
-    order, alone = plan.order, len(plan.pieces.counts) == 1
-    # The file reader cannot take this short cut: its op is serializable only inside a function.
-    if alone and plan.small and not from_files:
-        return read(0).repeat(order.num_epochs)
-
-    def epoch(number: tf.Tensor, key: tf.Tensor) -> tf.data.Dataset:
-        if alone:
-            blocks = read(0)
+    def epoch(number: Any = None, key: Any = None) -> tf.data.Dataset:
+        if plan.written_order:
+            blocks = in_order()
         else:
-            pieces = tf.data.Dataset.from_tensor_slices(_piece_order(plan, key, number))
-            blocks = _interleaved(pieces, read, plan, threads=from_files)
-        if plan.group > 1:
-            return blocks.map(plain(buffer.with_size)).padded_batch(plan.group)
+            blocks = read(tf.data.Dataset.from_tensor_slices(_piece_order(plan, key, number)))
         if plan.small:
-            return blocks
-        rows = blocks.unbatch()
-        return (
-            shuffling.shuffle_singly(rows, plan.capacity, key + number) if order.shuffle else rows
+            return transforms.rebatched(blocks, plan.stride) if order.shuffle else blocks
+        rows = transforms.unbatched(blocks)
+        if not order.shuffle:
+            return rows
+        return shuffling.shuffle_singly(rows, plan.capacity, key + number)
+
+    if plan.written_order and (plan.small or not order.shuffle):  # All epochs arrive alike.
+        return epoch() if order.num_epochs == 1 else epoch().repeat(order.num_epochs)
+    numbers = tf.data.Dataset.range(plan.first_epoch, order.num_epochs or _FOREVER)
+    return transforms.interleaved(tf.data.Dataset.zip(numbers, shuffling.keys(plan, 0)), epoch)
+
+
+def row_numbers(plan: Plan) -> tf.data.Dataset:
+    """Returns what `records` would, with each record's number in its place."""
+    firsts, counts = plan.pieces.firsts, plan.pieces.counts
+
+    def spans(piece: tf.Tensor) -> tf.data.Dataset:
+        first, stop = tf.gather(firsts, piece), tf.gather(firsts + counts, piece)
+        starts = tf.range(first, stop, plan.block)
+        return tf.data.Dataset.from_tensor_slices((starts, tf.minimum(starts + plan.block, stop)))
+
+    def read(numbers: tf.data.Dataset) -> tf.data.Dataset:
+        some = transforms.interleaved(numbers, spans, cycle=plan.readers).batch(_SPANS_AT_ONCE)
+        return transforms.mapped(
+            some, lambda starts, stops: (tf.ragged.range(starts, stops).values,)
         )
 
-    numbers = tf.data.Dataset.range(plan.first_epoch, order.num_epochs or _FOREVER)
-    return tf.data.Dataset.zip(numbers, shuffling.keys(plan, 0)).flat_map(plain(epoch))
+    def in_order() -> tf.data.Dataset:
+        return tf.data.Dataset.from_tensors((tf.range(len(plan.rows), dtype=tf.int64),))
+
+    return _epochs(plan, read, in_order)
 
 
-def dealt_out(plan: Plan, read: Reader) -> tf.data.Dataset:
+def records(shards: ShardSet, plan: Plan, parse: Parse) -> tf.data.Dataset:
+    """Returns the records of all epochs, as `_epochs` describes, through `parse` if it is given."""
+    read_piece, count = _piece_reader(shards, plan, parse), len(plan.pieces.counts)
+
+    def read(numbers: tf.data.Dataset) -> tf.data.Dataset:
+        calls = min(plan.order.read_threads, plan.readers)
+        return transforms.interleaved(numbers, read_piece, cycle=plan.readers, calls=calls)
+
+    def in_order() -> tf.data.Dataset:
+        # A reader that starts at an offset is serializable only inside a function.
+        if count == 1 and not plan.pieces.offsets[0]:
+            return read_piece(0).prefetch(2)
+        return read(tf.data.Dataset.range(count))
+
+    return _dealt_out(plan, read) if plan.order.dynamic_sharding else _epochs(plan, read, in_order)
+
+
+def _dealt_out(plan: Plan, read: Reader) -> tf.data.Dataset:
     """Returns rows from a queue of tickets, one per piece and epoch, for a service to share out."""
     count, num_epochs = len(plan.pieces.counts), plan.order.num_epochs
 
@@ -137,5 +162,5 @@ def dealt_out(plan: Plan, read: Reader) -> tf.data.Dataset:
         return _piece_order(plan, tf.constant(plan.seed, tf.int64), ticket // count)[ticket % count]
 
     tickets = tf.data.Dataset.range(count * num_epochs if num_epochs else _FOREVER)
-    rows = _interleaved(tickets.map(plain(piece)), read, plan, threads=True).unbatch()
+    rows = transforms.unbatched(read(transforms.mapped(tickets, piece)))
     return shuffling.shuffle_singly(rows, plan.capacity, plan.seed) if plan.order.shuffle else rows

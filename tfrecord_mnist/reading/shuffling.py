@@ -7,11 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfrecord_mnist.reading import transforms
 from tfrecord_mnist.reading.plan import Plan
-
-# For functions that tf.data traces. They hold no Python control flow on tensors, and AutoGraph
-# would add a tenth of a second to every start.
-plain = tf.autograph.experimental.do_not_convert
 
 _PHILOX = 1
 
@@ -59,7 +56,7 @@ def keys(plan: Plan, purpose: int) -> tf.data.Dataset:
         # One element, so that tf.data service's dynamic sharding leaves all workers but one with
         # none, and fails. They would otherwise all serve the same batches.
         once = tf.data.Dataset.from_tensors(tf.constant(seed, tf.int64))
-        return once.flat_map(plain(lambda key: tf.data.Dataset.from_tensors(key).repeat()))
+        return transforms.interleaved(once, lambda key: tf.data.Dataset.from_tensors(key).repeat())
     if not (tf.executing_eagerly() or tf.inside_function()):
         # TensorFlow 1's one-shot iterators cannot capture a seed generator.
         return _seeded(tf.raw_ops.RandomDataset, spec, seed)

@@ -18,7 +18,6 @@ from tfrecord_mnist.sources import (
     csv_layout,
     csv_text,
     spool,
-    workers,
 )
 from tfrecord_mnist.sources.ahead import in_order
 
@@ -124,7 +123,7 @@ class Pixels:
 
     def _parse_all(self, progress: base.Progress) -> np.ndarray:
         labels, done = [], 0
-        with ThreadPoolExecutor(count := min(workers.cores(), 8)) as threads:
+        with ThreadPoolExecutor(count := min(limits.cores(), 8)) as threads:
             chunks = _chunks(self._table)
             for images, cells, size in in_order(threads, self._parse, chunks, count):
                 self._spool.append(images.tobytes())

@@ -92,7 +92,7 @@ class _Images:
         shapes[:, 2] = self.target.depth or shapes[:, 2]
         usable = self._usable[rows] & (self.target.encoding != "raw")
         # Pillow's decoders and encoders let other threads run.
-        with ThreadPoolExecutor(workers.cores()) as threads:
+        with ThreadPoolExecutor(limits.cores()) as threads:
             remade = {
                 i: threads.submit(image_jobs.remade, paths[i], self.target, sizes[i].tolist())
                 for i in np.flatnonzero(~usable).tolist()

@@ -16,15 +16,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from tfrecord_mnist.format import limits
 from tfrecord_mnist.sources.ahead import Result, in_order
 
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as w; w.serve()"
-_MOST_WORKERS = 32
-
-
-def cores() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, _MOST_WORKERS)
 
 
 def serve() -> None:
@@ -81,7 +76,7 @@ def starmap(
         jobs: Each worth some tens of milliseconds.
         parallel: False runs them here: workers take about 0.2 seconds to start.
     """
-    count = cores()
+    count = limits.cores()
     if not parallel or count == 1 or not sys.executable:
         yield itertools.starmap(function, jobs)
         return
