@@ -70,7 +70,8 @@ def _copy(
             yield block, Survey.of(columns, len(block))
 
     writer = ShardWriter.checked(path, 1, salvage.likely_compression(check.path), "auto")
-    return writer.write(path, blocks()), None if check.stale else as_declared
+    [summary] = writer.write([(path, blocks())])
+    return summary, None if check.stale else as_declared
 
 
 def _lost(selection: finding.Selection, checks: list[FileCheck]) -> tuple[int, bool]:

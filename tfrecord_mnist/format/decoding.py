@@ -19,12 +19,13 @@ from tfrecord_mnist.format.columns import (
     Kind,
     check_key_count,
 )
-from tfrecord_mnist.format.strings import Strings, common, starts_of, windows
+from tfrecord_mnist.format.strings import Strings, common, groups, starts_of, windows
 
 _KINDS = {tag: kind for kind, tag in KIND_TAGS.items()}
 # With fewer records than this to a NumPy call, protobuf is the faster.
 _FEWEST_RECORDS = 16
 _SPARE_CALLS = 64
+_FEW_SIZES = 4
 # Columns hold a count for every key in every record, however few records have that key.
 _MOST_CELLS = 2**22
 _FIRST_PART = 512
@@ -164,8 +165,8 @@ def _locate(block: framing.Block) -> dict[str, _Found]:
         raise _Unusual from None
 
 
-def _layout_of(record: framing.Block) -> _Layout:
-    record = framing.Block(record.data.copy(), record.offsets)
+def _layout_of(data: np.ndarray) -> _Layout:
+    record = framing.Block(data, np.array([0, len(data)]))
     found = _locate(record)
     structure = np.full(len(record.data), 0xFF, np.uint8)
     structure[: framing.HEADER_BYTES] = structure[-framing.FOOTER_BYTES :] = 0
@@ -177,39 +178,60 @@ def _layout_of(record: framing.Block) -> _Layout:
     return _Layout(found, places, masks, windows(record.data, "<u8")[places] & masks)
 
 
-def _fits(layout: _Layout, block: framing.Block, size: int) -> bool:
+def _fits(layout: _Layout, block: framing.Block, starts: np.ndarray) -> bool:
     """Equal length does not mean equal layout: every byte of structure has to agree."""
-    words = np.ndarray((len(block), size - 7), "<u8", block.data, strides=(size, 1))
-    return bool((words[:, layout.places] & layout.masks == layout.words).all())
+    if size := block.record_bytes:
+        words = np.ndarray((len(block), size - 7), "<u8", block.data, strides=(size, 1))
+        found = words[:, layout.places]
+    else:
+        found = windows(block.data, "<u8")[starts[:, None] + layout.places]
+    return bool((found & layout.masks == layout.words).all())
+
+
+def _shared_layout(block: framing.Block, size: int, starts: np.ndarray) -> _Layout | None:
+    """Returns the layout of the records of one size that begin there, if all have the same."""
+    layout = _layouts.get(size)
+    if layout is not None and _fits(layout, block, starts):
+        return layout
+    try:
+        layout = _layout_of(block.data[starts[0] : starts[0] + size].copy())
+    except _Unusual:
+        return None
+    if len(_layouts) >= 16:
+        _layouts.clear()
+    _layouts[size] = layout
+    return layout if _fits(layout, block, starts) else None
 
 
 def _locate_alike(block: framing.Block) -> dict[str, _Found] | None:
-    """Returns what `_locate` would, without the walk, if all records are laid out as the first."""
-    size = block.record_bytes
-    if size is None:
+    """Returns what `_locate` would, without the walk, if records of one size are laid out alike.
+
+    There may be a few sizes, since a larger label takes more bytes.
+    """
+    shortest = int(block.sizes.min())
+    if block.sizes.max() >= shortest + _FEW_SIZES:
         return None
-    layout = _layouts.get(size)
-    if layout is None or not _fits(layout, block, size):
-        try:
-            layout = _layout_of(block[:1])
-        except _Unusual:
+    layouts, offsets = {}, block.offsets[:-1]
+    for size, which in groups(block.sizes):
+        if (layout := _shared_layout(block, size, offsets[which])) is None:
             return None
-        if len(_layouts) >= 16:
-            _layouts.clear()
-        _layouts[size] = layout
-        if not _fits(layout, block, size):
-            return None
+        layouts[size] = layout.found
+    forms = [
+        [(key, each.kind, int(each.counts[0])) for key, each in found.items()]
+        for found in layouts.values()
+    ]
+    if forms.count(forms[0]) < len(forms):
+        return None
+    by_size = [layouts.get(size, layouts[shortest]) for size in range(shortest, max(layouts) + 1)]
+    extra = block.sizes - shortest
+
+    def pieces(key: str) -> Strings:
+        starts = np.stack([found[key].pieces.starts for found in by_size]).take(extra, axis=0)
+        lengths = np.stack([found[key].pieces.lengths for found in by_size]).take(extra, axis=0)
+        return Strings(block.data, (starts + offsets[:, None]).reshape(-1), lengths.reshape(-1))
+
     return {
-        key: _Found(
-            kind,
-            Strings(
-                block.data,
-                (block.offsets[:-1, None] + pieces.starts).reshape(-1),
-                pieces.lengths[None].repeat(len(block), axis=0).reshape(-1),
-            ),
-            counts.repeat(len(block)),
-        )
-        for key, (kind, pieces, counts) in layout.found.items()
+        key: _Found(kind, pieces(key), np.full(len(block), count)) for key, kind, count in forms[0]
     }
 
 

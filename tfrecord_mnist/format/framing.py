@@ -105,7 +105,12 @@ def per_length(lengths: np.ndarray, make: Callable[[int], bytes]) -> Part:
     """Returns `make(length)` for each element, calling it once per distinct length."""
     if (length := common(lengths)) is not None:
         return make(length)
-    distinct, which = np.unique(lengths, return_inverse=True)
+    if len(lengths) and np.ptp(lengths) < len(lengths):  # Counting is faster than sorting.
+        shortest = lengths.min()
+        occurs = np.bincount(lengths - shortest) > 0
+        distinct, which = np.flatnonzero(occurs) + shortest, occurs.cumsum()[lengths - shortest] - 1
+    else:
+        distinct, which = np.unique(lengths, return_inverse=True)
     return Strings.of([make(each) for each in distinct.tolist()])[which]
 
 

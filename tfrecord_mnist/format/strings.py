@@ -83,12 +83,10 @@ class Strings:
     def __getitem__(self, which: np.ndarray | slice) -> "Strings":
         return Strings(self.data, self.starts[which], self.lengths[which])
 
-    def views(self) -> list[memoryview]:
-        data, ends = self.data.data, self.starts + self.lengths
-        return [data[a:b] for a, b in zip(self.starts.tolist(), ends.tolist(), strict=True)]
-
     def tolist(self) -> list[bytes]:
-        return list(map(bytes, self.views()))
+        # No view outlives its copy: many of them would set off the garbage collector.
+        data, ends = self.data.data, (self.starts + self.lengths).tolist()
+        return [data[a:b].tobytes() for a, b in zip(self.starts.tolist(), ends, strict=True)]
 
     def flat(self) -> np.ndarray:
         """Returns a new array of all the bytes, string after string."""

@@ -1,5 +1,6 @@
 """`read_features`: batches of any features, as dicts."""
 
+import dataclasses
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -81,10 +82,14 @@ def read_features(
     size = None if features is not None else table_bytes(found, len(plan.rows))
     in_memory = size or int(len(plan.rows) * shards.mean_record_bytes)
     preloaded = options.preloads(preload, in_memory, shards) and not dynamic_sharding
+
+    def by_key(*rows: tf.Tensor) -> dict[str, tf.Tensor]:
+        return dict(zip(found, rows, strict=True))
+
     if preloaded and size:
         stages = pipeline.Stages(
             table=tuple(load_table(shards, plan.rows, list(found)).values()),
-            per_chunk=lambda *rows: dict(zip(found, rows, strict=True)),
+            per_chunk=by_key,
             example_bytes=shards.mean_record_bytes,
         )
         return pipeline.build(shards, plan, stages)
@@ -106,4 +111,8 @@ def read_features(
         per_chunk=parse,
         example_bytes=shards.mean_record_bytes if dense else None,
     )
+    if size and plan.small:  # Rows of numbers move through the buffer faster than strings do.
+        stages = dataclasses.replace(
+            stages, parse=lambda records: tuple(parse(records).values()), per_chunk=by_key
+        )
     return pipeline.build(shards, plan, stages)

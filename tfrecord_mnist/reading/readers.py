@@ -3,6 +3,7 @@
 No block is a slice of a larger tensor: `rebatch` logs an error whenever it joins such a one.
 """
 
+import math
 import os
 from collections.abc import Callable
 from typing import Any
@@ -140,15 +141,18 @@ def row_numbers(plan: Plan) -> tf.data.Dataset:
 def records(shards: ShardSet, plan: Plan, parse: Parse) -> tf.data.Dataset:
     """Returns the records of all epochs, as `_epochs` describes, through `parse` if it is given."""
     read_piece, count = _piece_reader(shards, plan, parse), len(plan.pieces.counts)
+    # The readers go on while the buffer mixes a stride.
+    ahead = math.ceil(plan.stride / plan.block) if plan.small and plan.order.shuffle else 2
 
     def read(numbers: tf.data.Dataset) -> tf.data.Dataset:
         calls = min(plan.order.read_threads, plan.readers)
-        return transforms.interleaved(numbers, read_piece, cycle=plan.readers, calls=calls)
+        blocks = transforms.interleaved(numbers, read_piece, cycle=plan.readers, calls=calls)
+        return blocks.prefetch(ahead)
 
     def in_order() -> tf.data.Dataset:
         # A reader that starts at an offset is serializable only inside a function.
         if count == 1 and not plan.pieces.offsets[0]:
-            return read_piece(0).prefetch(2)
+            return read_piece(0).prefetch(ahead)
         return read(tf.data.Dataset.range(count))
 
     return _dealt_out(plan, read) if plan.order.dynamic_sharding else _epochs(plan, read, in_order)

@@ -11,9 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 # What the `Dataset` methods trace with. Nothing public encodes ragged tensors as tf.data does.
-from tensorflow.python.data.ops.structured_function import StructuredFunctionWrapper
+from tensorflow.python.data.ops.structured_function import StructuredFunctionWrapper as Traced
 
-Traced = StructuredFunctionWrapper
 # tf.data takes a function with this attribute for one that stays on its device, and runs it as is.
 _AS_IT_IS = "experimental_ints_on_device"
 # Our own functions hold no Python control flow on tensors, and AutoGraph takes a tenth of a second.
@@ -50,7 +49,7 @@ class _Applied(tf.data.Dataset):
 
 def trace(function: Callable[..., Any], spec: Any, *, own: bool = True) -> Traced:
     """Traces a function of elements like `spec`: our `own`, or a user's as `Dataset.map` would."""
-    return StructuredFunctionWrapper(
+    return Traced(
         plain(lambda *arguments: function(*arguments)) if own else function,
         "Dataset.map()",
         input_structure=spec,
@@ -143,7 +142,7 @@ def rebatched(
     return _Applied(
         tf.raw_ops.RebatchDatasetV2,
         blocks,
-        resized(blocks.element_spec, sizes if drop_remainder else None),
+        resized(blocks.element_spec, int(sizes) if drop_remainder else None),
         batch_sizes=np.ravel(sizes),
         drop_remainder=drop_remainder,
     )

@@ -96,41 +96,50 @@ def _copy(value: Any) -> Any:
     return np.asanyarray(value).copy() if _is_array_like(value) else copy.deepcopy(value)
 
 
+def _as_dict(example: Any) -> dict:
+    try:
+        return {**example}
+    except TypeError:
+        raise ValueError(f"Each example must be a dict, not a {type(example).__name__}.") from None
+
+
 def next_block(examples: Iterator[Any], needed: Collection[str]) -> tuple[dict[str, list], int]:
     """Takes a block of dicts as columns, and more if a `needed` key has no value in it yet.
 
     Values are copied, since generators may reuse their arrays.
     """
-    rows: list[dict[str, Any]] = []
-    size, waiting, array, objects = 0, set(needed), np.ndarray, np.dtype(object)
+    columns: dict[str, list] = {}
+    count, size, waiting, array, objects = 0, 0, set(needed), np.ndarray, np.dtype(object)
     # Each example also counts for a share of a block, which bounds their number.
     share = limits.BLOCK_BYTES // limits.BLOCK_RECORDS
     for example in examples:
-        try:
-            row = {**example}
-        except TypeError:
-            raise ValueError(
-                f"Each example must be a dict, not a {type(example).__name__}."
-            ) from None
+        row = example if type(example) is dict else _as_dict(example)
         for key, value in row.items():
             kind = type(value)
             if kind is array and value.dtype is not objects:
-                row[key] = value.copy()
+                value = value.copy()
                 size += value.nbytes
             elif kind is int or kind is float:
                 size += _NUMBER_BYTES
             elif kind is list and (not value or type(value[0]) in (int, float)):
-                row[key] = value.copy()
+                value = value.copy()
                 size += _NUMBER_BYTES * len(value)
             else:
-                row[key] = value = _copy(value)
+                value = _copy(value)
                 size += _rough_bytes(value)
-        rows.append(row)
+            column = columns.get(key)
+            if column is None:
+                check_key_count(len(columns) + 1)
+                column = columns[key] = []
+            if len(column) < count:
+                column += [None] * (count - len(column))
+            column.append(value)
+        count += 1
         size += share
         if waiting:
-            waiting = {key for key in waiting if not _form(row.get(key))}
+            waiting -= {key for key in waiting if key in row and _form(columns[key][-1])}
         if size >= (_MOST_WAITING_BYTES if waiting else limits.BLOCK_BYTES):
             break
-    keys = dict.fromkeys(itertools.chain.from_iterable(rows))
-    check_key_count(len(keys))
-    return {key: [row.get(key) for row in rows] for key in keys}, len(rows)
+    for column in columns.values():
+        column += [None] * (count - len(column))
+    return columns, count

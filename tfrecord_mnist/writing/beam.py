@@ -42,7 +42,8 @@ def attempt(
     folder = os.path.join(staging, f"attempt-{secrets.token_hex(8)}")
     storage.make_folders(folder)
     shard, summary = os.path.join(folder, task.name), _summary_path(folder, task)
-    storage.write_bytes(summary, msgspec.msgpack.encode(task.run(splits, writer, shard)))
+    [written] = writer.write([(shard, task.blocks(splits, writer))])
+    storage.write_bytes(summary, msgspec.msgpack.encode(written))
     storage.replace(shard, os.path.join(staging, task.name))
     storage.replace(summary, _summary_path(staging, task))
 

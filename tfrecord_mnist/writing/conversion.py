@@ -92,9 +92,10 @@ def _run_here(
         if progress:
             progress(done, total)
 
-    return [
-        task.run(source.splits, writer, publication.staged(task.name), advance) for task in tasks
-    ]
+    return writer.write(
+        (publication.staged(task.name), task.blocks(source.splits, writer, advance))
+        for task in tasks
+    )
 
 
 def _shuffles(

@@ -1,9 +1,9 @@
-"""Writing one shard. Every way of writing, local or on Beam, comes through here."""
+"""Writing shards. Every way of writing, local or on Beam, comes through here."""
 
-import collections
+import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from tfrecord_mnist.format import (
@@ -18,12 +18,13 @@ from tfrecord_mnist.format import (
 from tfrecord_mnist.format.errors import whole_number
 from tfrecord_mnist.format.survey import Survey
 from tfrecord_mnist.sources import base
+from tfrecord_mnist.sources.ahead import in_order
 from tfrecord_mnist.writing import engines
 from tfrecord_mnist.writing.feature_columns import FeatureColumns
 from tfrecord_mnist.writing.image_columns import image_columns
 
 Encoded = tuple[framing.Block, Survey]
-_BLOCKS_IN_FLIGHT = 2
+_STEPS_AHEAD = 3
 
 
 @dataclass(frozen=True)
@@ -61,24 +62,36 @@ class ShardWriter:
             columns, declared = image_columns(batch), None
         return self.engine.encode(columns, count), Survey.of(columns, count, declared)
 
-    def write(self, path: str, blocks: Iterable[Encoded]) -> scanning.Summary:
-        """Writes the blocks to `path` and syncs it."""
-        summariser = scanning.Summariser()
+    def _summed_up(
+        self, path: str, blocks: Iterable[Encoded], summariser: scanning.Summariser
+    ) -> Iterator[framing.Block]:
+        for block, survey in blocks:
+            summariser.add(block, survey)
+            if self.compression and summariser.stream_bytes > limits.MAX_INFLATED_BYTES:
+                raise ValueError(
+                    f"{os.path.basename(path)} would hold more than the limit of "
+                    f"{limits.MAX_INFLATED_BYTES:,} bytes for a compressed shard. Raise num_shards."
+                )
+            yield block
+
+    def write(self, shards: Iterable[tuple[str, Iterable[Encoded]]]) -> list[scanning.Summary]:
+        """Writes the blocks of each shard to its path, and syncs them all."""
+        summarisers: dict[str, scanning.Summariser] = {}
+
+        def steps() -> Iterator[tuple]:
+            for path, blocks in shards:
+                file = files.enter_context(contextlib.ExitStack())
+                sink = file.enter_context(self.engine.open(path, self.compression))
+                summarisers[path] = scanning.Summariser()
+                for block in self._summed_up(path, blocks, summarisers[path]):
+                    yield sink, block
+                yield (file.close,)
+
         # A second thread compresses and writes one block while this one prepares the next.
-        with self.engine.open(path, self.compression) as sink, ThreadPoolExecutor(1) as thread:
-            writing: collections.deque[Future] = collections.deque()
-            for block, survey in blocks:
-                summariser.add(block, survey)
-                if self.compression and summariser.stream_bytes > limits.MAX_INFLATED_BYTES:
-                    raise ValueError(
-                        f"{os.path.basename(path)} would hold more than the limit of "
-                        f"{limits.MAX_INFLATED_BYTES:,} bytes for a compressed shard. "
-                        "Raise num_shards."
-                    )
-                writing.append(thread.submit(sink, block))
-                if len(writing) > _BLOCKS_IN_FLIGHT:
-                    writing.popleft().result()
-            for each in writing:
-                each.result()
-        storage.sync(path)
-        return summariser.summary(path, self.compression)
+        with contextlib.ExitStack() as files, ThreadPoolExecutor(1) as thread:
+            for _ in in_order(thread, lambda step, *block: step(*block), steps(), _STEPS_AHEAD):
+                pass
+        # By now most of the data is on disk, and one commit of the journal serves all the files.
+        for path in summarisers:
+            storage.sync(path)
+        return [each.summary(path, self.compression) for path, each in summarisers.items()]

@@ -8,7 +8,6 @@ import numpy as np
 
 from tfrecord_mnist import permutation
 from tfrecord_mnist.format import limits
-from tfrecord_mnist.format.scanning import Summary
 from tfrecord_mnist.sources import base
 from tfrecord_mnist.sources.ahead import in_order
 from tfrecord_mnist.writing.feature_columns import FeatureColumns
@@ -29,14 +28,13 @@ class ShardTask:
     places: range
     seed: int | None
 
-    def run(
+    def blocks(
         self,
         splits: dict[str, base.Split],
         writer: ShardWriter,
-        path: str,
         advance: Callable[[int], object] = lambda count: None,
-    ) -> Summary:
-        """Writes the shard to `path`, and tells `advance` of each block of examples."""
+    ) -> Iterator[Encoded]:
+        """Yields the shard's records, and tells `advance` of each block of them."""
         split, features = splits[self.source], FeatureColumns()
         step = limits.block_records(split.example_bytes)
 
@@ -46,11 +44,8 @@ class ShardTask:
                 rows = permutation.shuffled(rows, len(split), self.seed)
             return split.take(rows), len(rows)
 
-        def blocks(thread: ThreadPoolExecutor) -> Iterator[Encoded]:
+        # One thread reads the next block while this one encodes.
+        with ThreadPoolExecutor(1) as thread:
             for batch, count in in_order(thread, take, zip(self.places[::step]), ahead=1):
                 yield writer.encode(batch, count, features)
                 advance(count)
-
-        # One thread reads the next block while this one encodes.
-        with ThreadPoolExecutor(1) as thread:
-            return writer.write(path, blocks(thread))

@@ -42,10 +42,8 @@ def _write_shards(
 ) -> list[scanning.Summary]:
     if not count:
         raise ValueError(f"There are no examples to write to {split}.")
-    return [
-        writer.write(publication.staged(name), blocks(rows))
-        for name, rows in writer.plan(split, 0, count)
-    ]
+    plan = writer.plan(split, 0, count)
+    return writer.write((publication.staged(name), blocks(rows)) for name, rows in plan)
 
 
 def write_images(
@@ -133,7 +131,7 @@ def _write_stream(
     alone = writer.num_shards == 1
     first = writer if alone else dataclasses.replace(writer, compression=None)
     path = publication.staged(split)
-    whole = first.write(path, blocks)
+    [whole] = first.write([(path, blocks)])
     if alone and whole.shard.records:
         return [whole]
     reader = scanning.file_blocks(path, None)
