@@ -16,12 +16,14 @@ _CORES = limits.cores()
 # Each of these calls holds a chunk of the output, so their number bounds memory.
 _CHUNKS_AT_ONCE = min(_CORES, 8)
 _MOST_CHUNK_RECORDS = 4096
-_LIGHT_BYTES = 2**14
+_TABLE_BATCH = 256
+# A smaller batch does not repay a thread's set-up, and a larger one for each core fills memory.
+_SMALL_EXAMPLE_BYTES, _SMALLEST_OWN_BATCH, _LARGEST_OWN_BATCH = 2**14, 16, 1024
 
 
 @dataclass(frozen=True)
 class Stages:
-    """What a pipeline does with the records, in the order of these fields. Any may be left out.
+    """What a pipeline does with the records, in order. It needs `per_chunk` or `per_example`.
 
     Attributes:
         table: The preloaded rows: a tuple of arrays, or a dataset whose one element is such a
@@ -97,50 +99,58 @@ def _apply_per_chunk(chunks: tf.data.Dataset, stages: Stages) -> tf.data.Dataset
     return transforms.mapped(chunks, function, calls=_CHUNKS_AT_ONCE)
 
 
-def _is_light(spec: Any) -> bool:
-    """Tells whether examples like this are so small that a batch of them is little to hold."""
+def _suits_one_thread(plan: Plan, spec: Any) -> bool:
+    """Tells whether a thread should take a whole batch of examples like this, rather than one.
+
+    Handing a small example to another thread takes longer than the work on it.
+    """
     parts = tf.nest.flatten(spec)
+    if not all(isinstance(each, tf.TensorSpec) and each.shape.is_fully_defined() for each in parts):
+        return False
+    size = sum(each.shape.num_elements() * each.dtype.size for each in parts)
     return (
-        all(isinstance(each, tf.TensorSpec) and each.shape.is_fully_defined() for each in parts)
-        and sum(each.shape.num_elements() * each.dtype.size for each in parts) <= _LIGHT_BYTES
+        plan.small
+        and size <= _SMALL_EXAMPLE_BYTES
+        and _SMALLEST_OWN_BATCH <= plan.batch_size <= _LARGEST_OWN_BATCH
     )
 
 
-def _apply_per_example(batches: tf.data.Dataset, plan: Plan, stages: Stages) -> tf.data.Dataset:
+def _apply_per_example(rows: tf.data.Dataset, plan: Plan, stages: Stages) -> tf.data.Dataset:
+    """Takes blocks, or the single rows of large records that no `per_chunk` has seen."""
     assert stages.per_example
-    spec = transforms.resized(batches.element_spec)
+    singly = not (plan.small or stages.per_chunk)
+    spec = rows.element_spec if singly else transforms.resized(rows.element_spec)
     function = transforms.trace(stages.per_example, spec, own=not stages.from_user)
-    light = _is_light(function.output_structure)
+    whole = _suits_one_thread(plan, function.output_structure)
 
     def batched(examples: tf.data.Dataset, calls: int) -> tf.data.Dataset:
         done = transforms.mapped(examples, function, calls=calls)
         done = done.batch(plan.batch_size, drop_remainder=_only_full(plan))
         return transforms.mapped(done, stages.per_batch) if stages.per_batch else done
 
-    if not (light or plan.tail):
-        return batched(transforms.unbatched(batches), 2 * _CORES).prefetch(2)
+    # With a tail the batches are cut first, since examples of unknown shape cannot be recut.
+    if not (whole or plan.tail):
+        return batched(rows if singly else transforms.unbatched(rows), 2 * _CORES).prefetch(2)
 
-    # Handing a small example to another thread takes longer than the work on it.
     def one_batch(*batch: tf.Tensor) -> tf.data.Dataset:
-        return batched(tf.data.Dataset.from_tensor_slices(batch), 0 if light else _CORES)
+        return batched(tf.data.Dataset.from_tensor_slices(batch), 0 if whole else _CORES)
 
-    at_once = _CORES if light else 2
+    batches = rows if stages.per_chunk else _chunks(rows, plan, plan.batch_size)
+    at_once = _CORES if whole else 2
     return transforms.interleaved(batches, one_batch, cycle=at_once, calls=at_once)
 
 
 def _batches(ordered: tf.data.Dataset, plan: Plan, stages: Stages) -> tf.data.Dataset:
-    skip = plan.start % len(plan.rows)
     if plan.small and plan.order.shuffle:
         ordered = buffer.mixed(ordered, plan).prefetch(1)
-    if skip:
+    if skip := plan.start % len(plan.rows):
         ordered = buffer.skipped(ordered, skip) if plan.small else ordered.skip(skip)
-    size = _chunk_size(plan, stages)
-    values = _chunks(ordered, plan, size)
     if stages.per_chunk:
-        values = _apply_per_chunk(values, stages).prefetch(2)
-    if size > plan.batch_size:
-        values = _as_batches(values, plan)
-    return _apply_per_example(values, plan, stages) if stages.per_example else values
+        size = _chunk_size(plan, stages)
+        ordered = _apply_per_chunk(_chunks(ordered, plan, size), stages).prefetch(2)
+        if size > plan.batch_size:
+            ordered = _as_batches(ordered, plan)
+    return _apply_per_example(ordered, plan, stages) if stages.per_example else ordered
 
 
 def _bare(shards: ShardSet, plan: Plan, stages: Stages) -> tf.data.Dataset:
@@ -166,8 +176,9 @@ def lazy_table(shards: ShardSet, plan: Plan, stages: Stages) -> tf.data.Dataset:
     if len(plan.rows) * shards.mean_record_bytes <= limits.PRELOAD_BYTES:
         for _ in shards.blocks(plan.rows.start, plan.rows.stop):
             pass  # TensorFlow would find the same damage, but not name the file.
-    order = Order(len(plan.rows), subset=slice(plan.rows.start, plan.rows.stop))
-    return _bare(shards, make_plan(shards, order, label_key=None), stages).cache()
+    order = Order(_TABLE_BATCH, subset=slice(plan.rows.start, plan.rows.stop))
+    batches = _bare(shards, make_plan(shards, order, label_key=None), stages)
+    return transforms.rebatched(batches, len(plan.rows)).cache()
 
 
 def build(shards: ShardSet, plan: Plan, stages: Stages) -> tf.data.Dataset:

@@ -20,7 +20,6 @@ Reader = Callable[[tf.data.Dataset], tf.data.Dataset]
 # From a block of serialized records to its rows; None keeps them serialized.
 Parse = Callable[[tf.Tensor], tuple] | None
 _LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 2**18, 2**23
-_MISCOUNTED = "ended early in TensorFlow's reader, or has grown. Run `tfrecord_mnist verify`."
 _SPANS_AT_ONCE = 64
 _FOREVER = np.iinfo(np.int64).max
 
@@ -71,10 +70,11 @@ def _piece_reader(shards: ShardSet, plan: Plan, parse: Parse) -> Callable[[Any],
         counted = tf.data.Dataset.zip(left, blocks.concatenate(nothing))
 
         def checked(left: tf.Tensor, block: tf.Tensor) -> tuple:
-            message = [path, _MISCOUNTED]
-            right = tf.equal(tf.size(block, tf.int64), tf.minimum(left, size))
-            with tf.control_dependencies([tf.raw_ops.Assert(condition=right, data=message)]):
-                block = tf.identity(block)
+            message = [path, "ended early in TensorFlow's reader. Run `tfrecord_mnist verify`."]
+            wanted = tf.minimum(left, size)
+            enough = tf.raw_ops.Assert(condition=tf.size(block, tf.int64) >= wanted, data=message)
+            with tf.control_dependencies([enough]):  # A file that has grown gives more.
+                block = tf.slice(block, tf.zeros([1], tf.int64), [wanted])
             return parse(block) if parse else (block,)
 
         # A lone reader leaves the parsing to another thread.
