@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from tfrecord_mnist.checking.verification import verify as verify
     from tfrecord_mnist.format.errors import DataError as DataError
     from tfrecord_mnist.model.cnn import build_cnn as build_cnn
+    from tfrecord_mnist.model.predicting import predict as predict
     from tfrecord_mnist.model.scoring import evaluate as evaluate
-    from tfrecord_mnist.model.scoring import predict as predict
     from tfrecord_mnist.model.training import train as train
     from tfrecord_mnist.reading.data_sets import read_data_sets as read_data_sets
     from tfrecord_mnist.reading.features import read_features as read_features
@@ -39,7 +39,7 @@ _MODULES = {
     "repair": "checking.repairing",
     "verify": "checking.verification",
     "input_fn": "reading.images",
-    "predict": "model.scoring",
+    "predict": "model.predicting",
     "read_data_sets": "reading.data_sets",
     "read_features": "reading.features",
     "train": "model.training",

@@ -18,7 +18,7 @@ from pathlib import Path
 from benchmarks.harness import Result
 
 GROUPS = ["converting", "writing", "reading", "records", "sources", "verifying"]
-SLOW_GROUPS = ["survey", "scale", "training"]
+SLOW_GROUPS = ["survey", "scale", "model", "training"]
 _HEADING = """\
 | What | Against | Ours | Theirs | Ratio | Target | Note |
 |---|---|--:|--:|--:|---|---|

@@ -21,7 +21,7 @@ import atheris
 import numpy as np
 
 with atheris.instrument_imports(include=["tfrecord_mnist"]):
-    from tfrecord_mnist.checking import salvage
+    from tfrecord_mnist.checking import inflating, salvage
     from tfrecord_mnist.format import decoding, framing, manifest, names, protos, scanning, values
     from tfrecord_mnist.format.errors import DataError
     from tfrecord_mnist.format.strings import Strings
@@ -64,7 +64,7 @@ def fuzz_framing(data: bytes, folder: Path) -> None:
     blocks = [each for each in found if isinstance(each, framing.Block)]
     stretches = [each for each in found if isinstance(each, salvage.Stretch)]
     assert all(framing.first_damaged(block) is None for block in blocks)
-    if salvage.likely_compression(str(path)) is None:
+    if inflating.likely_compression(str(path)) is None:
         kept, lost = sum(len(b.data) for b in blocks), sum(each.length for each in stretches)
         assert kept + lost == len(stream)
         try:

@@ -13,8 +13,8 @@ import numpy as np
 from tfrecord_mnist.checking.opened import Opened
 from tfrecord_mnist.format import decoding, encoding, framing
 from tfrecord_mnist.format.columns import ABSENT
+from tfrecord_mnist.format.image_shapes import file_shape
 from tfrecord_mnist.format.survey import Tally
-from tfrecord_mnist.reading.layout import file_shape
 
 _DIGEST_BYTES = 12
 # A shape is the usual one if this share of the records has it. Otherwise shapes simply vary.

@@ -10,7 +10,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from tfrecord_mnist.checking.opened import Opened
 from tfrecord_mnist.format import storage
-from tfrecord_mnist.reading.layout import UNLABELLED, file_shape
+from tfrecord_mnist.format.image_shapes import file_shape
+from tfrecord_mnist.reading.layout import UNLABELLED
 
 _COLUMNS = 10
 _MOST_ROWS = 4

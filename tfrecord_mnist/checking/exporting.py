@@ -13,9 +13,10 @@ from PIL import Image
 
 from tfrecord_mnist.format import finding, storage
 from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist.format.image_shapes import ImageSize
 from tfrecord_mnist.format.shards import ShardSet
 from tfrecord_mnist.reading import layout as layouts
-from tfrecord_mnist.reading.records import decode_block
+from tfrecord_mnist.reading.records import decode_singly
 from tfrecord_mnist.sources import base, naming, pictures, tfrecords, workers
 
 _KINDS = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg"}
@@ -84,11 +85,8 @@ class _Split:
 
     def _images(self) -> Iterator[tuple[np.ndarray | bytes, int]]:
         layout = self._layout
-        keys = [layout.image_key, *layout.size_keys, *filter(None, [layout.label_key])]
         for block in self.shards.blocks():
-            batch = decode_block(self.shards, block, keys)
-            for values in zip(*batch.values(), strict=True):
-                example = {k: v for k, v in zip(batch, values, strict=True) if v is not None}
+            for example in decode_singly(self.shards, block, layout.keys):
                 image = layout.image(example)
                 if isinstance(image, np.ndarray) and not 0 < image.shape[2] <= 4:
                     raise DataError(
@@ -143,7 +141,7 @@ def export(
     flat: bool = False,
     image_key: str | None = None,
     label_key: str | None = None,
-    image_size: layouts.ImageSize = None,
+    image_size: ImageSize = None,
     planar: bool | None = None,
     progress: base.Progress | None = None,
 ) -> Export:

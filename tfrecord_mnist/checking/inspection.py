@@ -11,10 +11,11 @@ from tfrecord_mnist.checking.opened import Opened
 from tfrecord_mnist.format import decoding, finding, schema, storage
 from tfrecord_mnist.format.columns import ABSENT
 from tfrecord_mnist.format.errors import DataError, whole_number
+from tfrecord_mnist.format.image_shapes import ImageSize, file_shape, parse_size
 from tfrecord_mnist.format.shards import ShardSet
 from tfrecord_mnist.format.survey import Survey
-from tfrecord_mnist.reading.layout import ImageSize, Layout, file_shape, find_layout
-from tfrecord_mnist.reading.records import decode_block
+from tfrecord_mnist.reading.layout import Layout, find_layout
+from tfrecord_mnist.reading.records import decode_singly
 
 _SHORT_VALUES = 6
 _SHORT_TEXT = 40
@@ -110,9 +111,8 @@ def _first_records(shards: ShardSet, count: int) -> list[dict[str, str]]:
         if not shards.survey.examples:
             shown += [{"": _short(payload)} for payload in block.payloads.tolist()]
             continue
-        batch = decode_block(shards, block, keys)
-        for row in range(len(block)):
-            shown.append({k: _short(v[row]) for k, v in batch.items() if v[row] is not None})
+        for example in decode_singly(shards, block, keys):
+            shown.append({key: _short(value) for key, value in example.items()})
     return shown
 
 
@@ -223,8 +223,9 @@ def inspect(
         planar: Whether those are stored channel by channel.
     """
     first = whole_number("first", first, at_least=0)
-    given = {"image_key": image_key, "label_key": label_key, "image_size": image_size}
-    given = {k: v for k, v in {**given, "planar": planar}.items() if v is not None}
+    size = parse_size(image_size) or None
+    named = {"image_key": image_key, "label_key": label_key, "image_size": size, "planar": planar}
+    given: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
     reports, splits, refusals = [], [], []
     for selection in selecting.select(files):
         shards = ShardSet(selection)

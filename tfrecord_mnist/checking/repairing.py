@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tfrecord_mnist.checking import salvage, verification
+from tfrecord_mnist.checking import inflating, verification
 from tfrecord_mnist.checking.verification import FileCheck, Problem
 from tfrecord_mnist.format import decoding, finding, names, schema, storage, values
 from tfrecord_mnist.format.columns import Columns
@@ -69,7 +69,7 @@ def _copy(
                 as_declared = None
             yield block, Survey.of(columns, len(block))
 
-    writer = ShardWriter.checked(path, 1, salvage.likely_compression(check.path), "auto")
+    writer = ShardWriter.checked(path, 1, inflating.likely_compression(check.path), "auto")
     [summary] = writer.write([(path, blocks())])
     return summary, None if check.stale else as_declared
 

@@ -8,8 +8,7 @@ from typing import BinaryIO, cast
 
 import numpy as np
 
-from tfrecord_mnist.checking.inflating import inflate_all
-from tfrecord_mnist.checking.inflating import likely_compression as likely_compression
+from tfrecord_mnist.checking.inflating import inflate_all, likely_compression
 from tfrecord_mnist.checking.resync import Searcher
 from tfrecord_mnist.format import compression, framing, limits, scanning, storage
 from tfrecord_mnist.format.errors import DataError

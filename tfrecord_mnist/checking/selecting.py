@@ -1,22 +1,13 @@
 """What the checking commands take: all that readers do, and folders."""
 
-import contextlib
 import dataclasses
 import os
 import re
 
 from tfrecord_mnist.checking.inflating import likely_compression
-from tfrecord_mnist.format import compression, finding, framing, manifest, mark, names, storage
-from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist.format import finding, manifest, mark, names, scanning, storage
 
 _USUAL_NAME = re.compile(r".*\.(tfrecords?|tfrec|records?)(\.gz|\.zlib|\.z)?", re.I | re.DOTALL)
-
-
-def _starts_with_record(path: str) -> bool:
-    with contextlib.suppress(DataError), storage.open_read(path) as file:
-        head = compression.inflated(file, likely_compression(path), path).read(framing.HEADER_BYTES)
-        return framing.announced_length(head) is not None
-    return False
 
 
 def _splits_of_folder(folder: str) -> list[str]:
@@ -28,7 +19,9 @@ def _splits_of_folder(folder: str) -> list[str]:
     for split, members in finding.splits_in(folder).items():
         files = [path for name in members if storage.is_file(path := os.path.join(folder, name))]
         if files and (
-            split in whole or _USUAL_NAME.fullmatch(split) or any(map(_starts_with_record, files))
+            split in whole
+            or _USUAL_NAME.fullmatch(split)
+            or any(scanning.starts_with_record(path, likely_compression(path)) for path in files)
         ):
             found.add(split)
             # A file with the split's very name would otherwise hide the shards beside it.

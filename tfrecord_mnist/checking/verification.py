@@ -1,15 +1,13 @@
 """`verify`: every checksum of every file, and the manifest."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tfrecord_mnist.checking import salvage, selecting
 from tfrecord_mnist.format import finding, framing, manifest, names, storage
 from tfrecord_mnist.format.errors import DataError
-
-# Called with the bytes done and their total.
-Progress = Callable[[int, int], object]
+from tfrecord_mnist.sources.base import Progress
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,6 @@
 """The `convert_to_tfrecords` command."""
 
 import argparse
-import atexit
-import gc
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -122,7 +120,7 @@ def _run(flags: argparse.Namespace) -> None:
     from tfrecord_mnist.format import storage
     from tfrecord_mnist.writing.conversion import convert
 
-    settings = {name: value for name, value in vars(flags).items() if name != "run"}
+    settings = terminal.settings(flags)
     sources = flags.source or []
     if len(sources) == 1:
         settings["source"] = sources[0]
@@ -147,16 +145,5 @@ def _run(flags: argparse.Namespace) -> None:
     terminal.say(f"Read it with: tfrecord_mnist.{reader}({first.path!r})")
 
 
-def _tune_process() -> None:
-    """Saves a fifth of a short run. Only for a process that does nothing else."""
-    # No matrix is multiplied, and OpenBLAS's idle threads would spin on the other cores.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports make many objects and no garbage, and at exit none needs collecting.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
-    if arguments is None:
-        _tune_process()
     return terminal.run(_parser(), arguments)

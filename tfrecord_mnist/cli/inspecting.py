@@ -6,7 +6,7 @@ import json
 import os
 from typing import TYPE_CHECKING, Any
 
-from tfrecord_mnist.cli import terminal
+from tfrecord_mnist.cli import layout_flags, terminal
 
 if TYPE_CHECKING:
     from tfrecord_mnist.checking.inspection import FeatureReport, SplitReport
@@ -75,7 +75,7 @@ def _show(split: "SplitReport") -> None:
 def _run(flags: argparse.Namespace) -> None:
     from tfrecord_mnist.checking.inspection import inspect
 
-    result = inspect(**{k: v for k, v in vars(flags).items() if k not in ("run", "json")})
+    result = inspect(**terminal.settings(flags, "json"))
     if flags.json:
         print(json.dumps(dataclasses.asdict(result), indent=2))
         return
@@ -89,10 +89,6 @@ def _run(flags: argparse.Namespace) -> None:
         terminal.say(f"Drew {result.preview}")
 
 
-def _sizes(text: str) -> tuple[int, ...]:
-    return tuple(map(int, text.split(",")))
-
-
 def add_command(commands: Any) -> terminal.Parser:
     parser = terminal.add_command(commands, "inspect", _run, _DESCRIPTION)
     add = parser.add_argument
@@ -104,12 +100,5 @@ def add_command(commands: Any) -> terminal.Parser:
         help="look for duplicates, overlap between splits, labels grouped by class and odd shapes",
     )
     add("--preview", metavar="OUT.png", help="draw the first images with their labels")
-    add("--image_key", help="the feature that holds the image, if its name is unusual")
-    add("--label_key", help="the feature that holds the label, if its name is unusual")
-    add("--image_size", type=_sizes, metavar="H,W[,D]", help="of raw pixels that state no shape")
-    add(
-        "--planar",
-        action=argparse.BooleanOptionalAction,
-        help="whether those are stored channel by channel (default: judged from the pixels)",
-    )
+    layout_flags.add(parser, size=True)
     return parser

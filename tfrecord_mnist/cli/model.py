@@ -2,12 +2,13 @@
 
 import argparse
 import os
+import sys
 from typing import Any
 
-from tfrecord_mnist.cli import quiet, terminal
+from tfrecord_mnist.cli import layout_flags, quiet, terminal
 
 _TRAIN = """\
-Train the CNN on a converted directory, and save it.
+Trains the CNN on a converted directory, and saves it.
 
 It uses all local GPUs, or the machines in TF_CONFIG. After a kill, the same command resumes.
 
@@ -15,13 +16,13 @@ example:
   tfrecord_mnist train --directory /tmp/data
 """
 _EVALUATE = """\
-Score a saved model on every example of a split.
+Scores a saved model on every example of a split.
 
 example:
   tfrecord_mnist evaluate --directory /tmp/data
 """
 _PREDICT = """\
-Classify image files or TFRecords with a saved model.
+Classifies image files or TFRecords with a saved model.
 
 It prints a line per image, in order: where it is, its label, class name and probability.
 
@@ -34,14 +35,7 @@ def _add_shared(parser: terminal.Parser, *, labels: bool) -> None:
     add = parser.add_argument
     add("--directory", default="/tmp/data", help="holds the splits (default: %(default)s)")
     add("--model", help="the .keras file (default: model.keras in --directory)")
-    add("--image_key", help="the feature that holds the image, if not a usual one")
-    add(
-        "--planar",
-        action=argparse.BooleanOptionalAction,
-        help="whether raw colours come channel by channel, if the file does not show it",
-    )
-    if labels:
-        add("--label_key", help="the feature that holds the label, if not a usual one")
+    layout_flags.add(parser, labels=labels)
 
 
 def add_commands(commands: Any) -> None:
@@ -59,10 +53,9 @@ def add_commands(commands: Any) -> None:
     add("--batch_size", type=int, help="over all replicas (default: 128; classic: 50)")
     add(
         "--image_size",
-        type=int,
         nargs="+",
-        metavar="SIZE",
-        help="a side, or height, width and optionally depth (default: as stored, up to 64)",
+        metavar="HxW",
+        help="to train at: a side, HxW or HxWxD (default: as stored, up to 64)",
     )
     add("--seed", type=int, default=0, help="of the weights and the order (default: 0)")
     add("--checkpoint_seconds", type=float, default=10, help="time between them (default: 10)")
@@ -84,9 +77,8 @@ def _train(flags: argparse.Namespace) -> None:
     quiet.load_tensorflow()
     from tfrecord_mnist.model.training import train
 
-    settings = {name: value for name, value in vars(flags).items() if name != "run"}
-    if len(flags.image_size or ()) == 1:
-        settings["image_size"] = flags.image_size[0]
+    settings = terminal.settings(flags)
+    settings["image_size"] = flags.image_size and "x".join(flags.image_size)
     started = False
     with terminal.progress("Training") as bar:
 
@@ -130,11 +122,13 @@ def _evaluate(flags: argparse.Namespace) -> None:
 
 def _predict(flags: argparse.Namespace) -> None:
     quiet.load_tensorflow()
-    from tfrecord_mnist.model.scoring import predict
+    from tfrecord_mnist.model.predicting import predict
 
     for each in predict(
         _model(flags), flags.inputs, image_key=flags.image_key, planar=flags.planar
     ):
         where = each.path if each.record is None else f"{each.path}#{each.record}"
-        cells = where, each.label, each.class_name or each.label, f"{each.probability:.4f}"
-        print("\t".join(map(terminal.printable, cells)))
+        name = terminal.printable(each.class_name) if each.class_name else each.label
+        sys.stdout.write(
+            f"{terminal.printable(where)}\t{each.label}\t{name}\t{each.probability:.4f}\n"
+        )

@@ -1,7 +1,9 @@
 """What every command shows: safe text, tables, progress, and errors without a traceback."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -17,7 +19,10 @@ def printable(text: object) -> str:
     >>> printable("red\x1b[31m\n")
     'red\\x1b[31m\\n'
     """
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    text = str(text)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def say(text: object = "") -> None:
@@ -78,8 +83,24 @@ def add_command(
     return parser
 
 
+def settings(flags: argparse.Namespace, *but: str) -> dict[str, Any]:
+    """Returns the flags as the arguments of a library call."""
+    return {name: value for name, value in vars(flags).items() if name not in ("run", *but)}
+
+
+def _tune_process() -> None:
+    """Saves a fifth of a short run. Only for a process that does nothing else."""
+    # NumPy multiplies no matrix, and OpenBLAS's idle threads would spin on the other cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and no garbage, and at exit none needs collecting.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+
+
 def run(parser: Parser, arguments: Sequence[str] | None) -> int:
     """Calls the `run` function that the arguments select, and returns the exit status."""
+    if arguments is None:
+        _tune_process()
     flags = parser.parse_args(arguments)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -1,5 +1,6 @@
 """Reading a file from end to end, and summing up its records for a manifest."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -63,6 +64,14 @@ class Summariser:
 def compression_of(path: str) -> str | None:
     with storage.open_read(path) as file:
         return compression.detect(file.read(framing.HEADER_BYTES))
+
+
+def starts_with_record(path: str, compressed: str | None) -> bool:
+    """Tells whether a file begins with a sound record header."""
+    with contextlib.suppress(DataError), storage.open_read(path) as file:
+        head = compression.inflated(file, compressed, path).read(framing.HEADER_BYTES)
+        return framing.announced_length(head) is not None
+    return False
 
 
 def file_blocks(

@@ -116,6 +116,11 @@ class ShardSet:
         self.starts = starts_of(np.array([shard.entry.records for shard in self.shards]))
         self.survey.count = int(self.starts[-1])
 
+    @classmethod
+    def of(cls, files: "finding.Files | ShardSet") -> "ShardSet":
+        """Opens files, unless they are open: without a manifest, that means reading them all."""
+        return files if isinstance(files, ShardSet) else cls(files)
+
     def _open_described(self, selection: finding.Selection, described: manifest.Manifest) -> None:
         entries = manifest.index_places(described)
         index_path = selection.path(names.index_name(selection.split))

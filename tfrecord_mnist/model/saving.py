@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import pathlib
 import tempfile
 import zipfile
 from collections.abc import Sequence
@@ -40,7 +41,7 @@ def load_model(path: storage.PathLike) -> tuple[keras.Model, dict[int, str]]:
         raise FileNotFoundError(f"There is no model at {path}. Run `tfrecord_mnist train` first.")
     with tempfile.TemporaryDirectory() as folder:
         local = os.path.join(folder, "model.keras")
-        storage.write_bytes(local, storage.read_bytes(path))
+        pathlib.Path(local).write_bytes(storage.read_bytes(path))
         try:
             with zipfile.ZipFile(local) as archive:
                 named = _CLASS_NAMES in archive.namelist()

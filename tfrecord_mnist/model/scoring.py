@@ -1,8 +1,7 @@
-"""`evaluate` and `predict`."""
+"""`evaluate`: counting a model's right answers."""
 
 import contextlib
 import itertools
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,12 +16,10 @@ from tfrecord_mnist.format.finding import Files
 from tfrecord_mnist.format.shards import ShardSet
 from tfrecord_mnist.model.cnn import image_shape
 from tfrecord_mnist.model.saving import load_model
-from tfrecord_mnist.reading import image_ops
 from tfrecord_mnist.reading.images import input_fn
 from tfrecord_mnist.reading.layout import UNLABELLED
-from tfrecord_mnist.sources import pictures
 
-_BATCH_PER_REPLICA = 128
+_BATCH_PIXELS, _SMALLEST_BATCH, _LARGEST_BATCH = 2**17, 128, 1024
 
 
 @dataclass(frozen=True)
@@ -33,23 +30,6 @@ class Score:
     @property
     def accuracy(self) -> float:
         return self.correct / self.count
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """Attributes:
-    path: Of the image file or shard.
-    record: Its number within the shard; None for an image file.
-    label: The likeliest.
-    class_name: If the training set had names.
-    probability: Of that label.
-    """
-
-    path: str
-    record: int | None
-    label: int
-    class_name: str | None
-    probability: float
 
 
 @contextlib.contextmanager
@@ -68,28 +48,34 @@ def explained(what: object) -> Iterator[None]:
         raise
 
 
-def _probabilities(model: keras.Model, images: tf.Tensor) -> tf.Tensor:
+def probabilities(model: keras.Model, images: tf.Tensor) -> tf.Tensor:
     return model(tf.reshape(images, [-1, *model.input_shape[1:]]), training=False)
+
+
+def batch_size(model: keras.Model) -> int:
+    """Returns how many images to classify in a call: more if they are small, since calls cost."""
+    height, width, _ = image_shape(model.input_shape[1:])
+    return min(max(_BATCH_PIXELS // (height * width), _SMALLEST_BATCH), _LARGEST_BATCH)
 
 
 class Scorer:
     """Counts a model's right answers on a set, each example once, over all replicas."""
 
-    def __init__(self, model: keras.Model, files: Files, strategy: Any, **layout: Any) -> None:
+    def __init__(self, model: keras.Model, shards: ShardSet, strategy: Any, **layout: Any) -> None:
         self._batches = strategy.distribute_datasets_from_function(
             lambda context: input_fn(
-                files,
-                _BATCH_PER_REPLICA * strategy.num_replicas_in_sync,
+                shards,
+                batch_size(model) * strategy.num_replicas_in_sync,
                 shuffle=False,
                 input_context=context,
                 image_size=image_shape(model.input_shape[1:]),
                 **layout,
             )
         )
-        self._files = files
+        self._shards = shards
 
         def count(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-            right = tf.argmax(_probabilities(model, images), axis=1) == labels
+            right = tf.argmax(probabilities(model, images), axis=1) == labels
             flags = tf.stack([right, labels == UNLABELLED, tf.ones_like(right)])
             return tf.reduce_sum(tf.cast(flags, tf.int64), axis=1)
 
@@ -99,13 +85,13 @@ class Scorer:
         )
 
     def __call__(self) -> Score:
-        with explained(self._files):
+        with explained(self._shards):
             counts = [self._count(batch).numpy() for batch in self._batches]
         correct, unlabelled, count = np.sum(counts, axis=0).tolist()
         if unlabelled:
             raise DataError(
-                f"{unlabelled:,} of the {count:,} examples in {self._files} have no label, so they "
-                "cannot be scored. Use predict."
+                f"{unlabelled:,} of the {count:,} examples in {self._shards} have no label, so "
+                "they cannot be scored. Use predict."
             )
         return Score(correct, count)
 
@@ -128,80 +114,6 @@ def evaluate(model: storage.PathLike, files: Files, **layout: Any) -> Score:
         **layout: `image_key`, `label_key` and `planar`, as for `input_fn`.
     """
     network, class_names = load_model(model)
-    check_same_classes(class_names, ShardSet(files))
-    return Scorer(network, files, tf.distribute.get_strategy(), **layout)()
-
-
-_Named = tuple[list[tuple[str, int | None]], tf.Tensor]
-
-
-def _picture_batches(paths: list[str], shape: Any) -> Iterator[_Named]:
-    for start in range(0, len(paths), _BATCH_PER_REPLICA):
-        some = paths[start : start + _BATCH_PER_REPLICA]
-        images = [image_ops.fitted(tf.constant(pictures.load(path)), shape) for path in some]
-        yield [(path, None) for path in some], image_ops.scaled(tf.stack(images), tf.float32)
-
-
-def _record_batches(files: str, shape: Any, layout: dict[str, Any]) -> Iterator[_Named]:
-    shards = ShardSet(files).shards
-    places = ((each.path, row) for each in shards for row in range(each.entry.records))
-    batches = input_fn(
-        files,
-        _BATCH_PER_REPLICA,
-        shuffle=False,
-        image_size=shape,
-        label_key="",
-        **layout,
-    )
-    with explained(files):
-        for images, _ in batches:
-            yield list(itertools.islice(places, len(images))), images
-
-
-def _pictures_in(path: str) -> list[str] | None:
-    """Returns the image files that an argument means; None if it means records."""
-    if not os.path.isdir(path):
-        return (
-            [path]
-            if pictures.is_picture_name(os.path.basename(path)) and os.path.exists(path)
-            else None
-        )
-    found = []
-    for folder, subfolders, files in os.walk(path):
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__")))
-        found += [
-            os.path.join(folder, name) for name in sorted(files) if pictures.is_picture_name(name)
-        ]
-    if not found:
-        raise FileNotFoundError(f"There are no image files in {path}. For records, name a split.")
-    return found
-
-
-def predict(model: storage.PathLike, inputs: Any, **layout: Any) -> Iterator[Prediction]:
-    """Classifies images with a saved model, in the order given.
-
-    Args:
-        model: The path of a .keras file.
-        inputs: One or a list of: image files, folders of them, and TFRecord paths or globs.
-        **layout: `image_key` and `planar`, as for `input_fn`.
-    """
-    network, class_names = load_model(model)
-    shape = image_shape(network.input_shape[1:])
-    classify = tf.function(lambda images: _probabilities(network, images), reduce_retracing=True)
-    paths = map(os.fsdecode, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)
-    meant = [(path, _pictures_in(path)) for path in paths]
-    batches: list[Iterator[_Named]] = []
-    for are_records, run in itertools.groupby(meant, key=lambda each: each[1] is None):
-        if are_records:
-            batches += [_record_batches(path, shape, layout) for path, _ in run]
-        else:
-            batches.append(
-                _picture_batches([path for _, some in run for path in some or ()], shape)
-            )
-    return (
-        Prediction(
-            path, record, (label := int(np.argmax(row))), class_names.get(label), float(row[label])
-        )
-        for places, images in itertools.chain.from_iterable(batches)
-        for (path, record), row in zip(places, classify(images).numpy(), strict=True)
-    )
+    shards = ShardSet(files)
+    check_same_classes(class_names, shards)
+    return Scorer(network, shards, tf.distribute.get_strategy(), **layout)()

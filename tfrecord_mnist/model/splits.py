@@ -6,6 +6,7 @@ from typing import Any
 
 from tfrecord_mnist.format import framing, names, storage
 from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist.format.image_shapes import ImageSize, Shape, parse_size
 from tfrecord_mnist.format.shards import ShardSet
 from tfrecord_mnist.model.scoring import check_same_classes
 from tfrecord_mnist.reading import layout as layouts
@@ -20,24 +21,20 @@ _MOST_CLASSES = 100_000
 @dataclass(frozen=True)
 class Splits:
     """Attributes:
-    paths: Of the labelled splits, by name.
-    examples: In the training set.
+    opened: The labelled splits, by name.
     shape: To train at.
     num_classes: One more than the highest label.
-    class_names: By label.
     checksum: Of the training records.
     """
 
-    paths: dict[str, str]
-    examples: int
-    shape: layouts.Shape
+    opened: dict[str, ShardSet]
+    shape: Shape
     num_classes: int
-    class_names: dict[int, str]
     checksum: int
 
 
-def _training_shape(layout: layouts.Layout, image_size: layouts.ImageSize) -> Any:
-    if asked := layouts.requested_size(image_size):
+def _training_shape(layout: layouts.Layout, image_size: ImageSize) -> Any:
+    if asked := parse_size(image_size):
         return (*asked, layout.depth)[:3]
     height, width = (layout.stored_shape or (_LONGEST_SIDE, _LONGEST_SIDE))[:2]
     scale = min(1, _LONGEST_SIDE / max(height, width))
@@ -54,7 +51,7 @@ def _labels(shards: ShardSet, layout: layouts.Layout) -> set[int]:
     return {*tally.counts, *([layouts.UNLABELLED] if missing else [])}
 
 
-def open_splits(directory: storage.PathLike, image_size: layouts.ImageSize, **keys: Any) -> Splits:
+def open_splits(directory: storage.PathLike, image_size: ImageSize, **keys: Any) -> Splits:
     """Checks all splits now, so that none fails after the training. Leaves out unlabelled ones."""
     paths = {
         name: os.path.join(storage.absolute(directory), name + names.SUFFIX)
@@ -65,16 +62,16 @@ def open_splits(directory: storage.PathLike, image_size: layouts.ImageSize, **ke
     shape, labels = _training_shape(layout, image_size), _labels(train, layout)
     if min(labels) < 0:
         raise DataError(f"{train} has missing or negative labels. Training needs labels from 0 up.")
+    opened = {TRAIN: train}
     for name in (VALIDATION, TEST):
         try:
             shards = ShardSet(paths[name])
         except FileNotFoundError:
-            del paths[name]
             continue
         check_same_classes(train.class_names, shards)
         more = _labels(shards, layouts.find_layout(shards, image_size=shape, **keys))
-        if layouts.UNLABELLED in more:
-            del paths[name]
+        if layouts.UNLABELLED not in more:
+            opened[name] = shards
         labels |= more
     num_classes = max(2, 1 + max(*labels, *train.class_names, 0))
     if num_classes > _MOST_CLASSES:
@@ -83,4 +80,4 @@ def open_splits(directory: storage.PathLike, image_size: layouts.ImageSize, **ke
             f"{_MOST_CLASSES:,} classes. Number the classes from 0."
         )
     checksum = framing.crc32c(repr([shard.entry.crc32c for shard in train.shards]).encode())
-    return Splits(paths, len(train), shape, num_classes, train.class_names, checksum)
+    return Splits(opened, shape, num_classes, checksum)

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfrecord_mnist.format import framing, storage
 from tfrecord_mnist.format.errors import whole_number
+from tfrecord_mnist.format.image_shapes import ImageSize
 from tfrecord_mnist.model import cluster
 from tfrecord_mnist.model.cnn import build_cnn
 from tfrecord_mnist.model.recipes import RECIPES
@@ -19,7 +20,6 @@ from tfrecord_mnist.model.saving import Checkpoint, save_model
 from tfrecord_mnist.model.scoring import Score, Scorer, explained
 from tfrecord_mnist.model.splits import open_splits
 from tfrecord_mnist.reading.images import input_fn
-from tfrecord_mnist.reading.layout import ImageSize
 from tfrecord_mnist.sources.base import TEST, TRAIN, VALIDATION
 
 # Called with the steps done, their total and, where it was measured, the validation score.
@@ -97,13 +97,14 @@ def train(
         raise ValueError(f"The model must be a file whose name ends in .keras, not {path}.")
     method, seed = RECIPES[recipe], whole_number("seed", seed, at_least=0)
     splits = open_splits(directory, image_size, **keys)
+    examples = splits.opened[TRAIN]
     strategy = strategy or cluster.choose_strategy()
     replicas, chief = strategy.num_replicas_in_sync, cluster.is_chief(strategy)
     if batch_size is None:
         batch_size = replicas * math.ceil(method.batch_size / replicas)
     batch_size = whole_number("batch_size", batch_size, at_least=1)
     if steps is None:
-        steps = method.default_steps(splits.examples, batch_size)
+        steps = method.default_steps(len(examples), batch_size)
     steps = whole_number("steps", steps, at_least=1)
 
     with strategy.scope():
@@ -121,7 +122,7 @@ def train(
         )
     batches = strategy.distribute_datasets_from_function(
         lambda context: input_fn(
-            splits.paths[TRAIN],
+            examples,
             batch_size,
             num_epochs=None,
             seed=seed,
@@ -132,16 +133,16 @@ def train(
         )
     )
     scorers = {
-        name: Scorer(network, splits.paths[name], strategy, **keys)
+        name: Scorer(network, splits.opened[name], strategy, **keys)
         for name in (VALIDATION, TEST)
-        if name in splits.paths
+        if name in splits.opened
     }
     take_step = _step_function(strategy, network, optimizer, method.label_smoothing, batch_size)
     report = progress or (lambda *_: None)
     report(done, steps, None)
     iterator, saved_at, validation = iter(batches), -math.inf, None
     for step in range(done + 1, steps + 1):
-        with explained(splits.paths[TRAIN]):
+        with explained(examples):
             take_step(iterator)
         due = step == steps or step % method.validate_every(steps) == 0
         validation = scorers[VALIDATION]() if due and VALIDATION in scorers else None
@@ -151,7 +152,7 @@ def train(
             saved_at = time.monotonic()
         report(step, steps, validation)
     if chief:
-        save_model(network, splits.class_names, path)
+        save_model(network, examples.class_names, path)
         checkpoint.remove()
     test = scorers[TEST]() if TEST in scorers else None
     return Trained(network, path if chief else None, validation, test)

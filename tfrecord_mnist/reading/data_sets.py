@@ -144,9 +144,7 @@ def read_data_sets(
 
     def data_set(name: str) -> DataSet:
         images, labels = splits.get(name, nothing)
-        images = images.astype(dtype)
-        if dtype == np.float32:
-            images *= np.float32(1 / 255)
+        images = images * np.float32(1 / 255) if dtype == np.float32 else images.copy()
         if reshape:
             images = images.reshape(len(images), np.prod(images.shape[1:]))
         if one_hot:

@@ -9,8 +9,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfrecord_mnist.format import schema
+from tfrecord_mnist.format.image_shapes import Shape
 from tfrecord_mnist.reading import layout as layouts
-from tfrecord_mnist.reading.layout import Layout, Shape
+from tfrecord_mnist.reading.layout import Layout
 
 _LUMA = (0.299, 0.587, 0.114)
 # Which channels give red, green and blue at depths 1 to 4.
@@ -65,9 +66,9 @@ def _specs(layout: Layout, size_rank: int = 0) -> dict[str, tf.io.FixedLenFeatur
     if layout.label_key:
         specs[layout.label_key] = tf.io.FixedLenFeature([], tf.int64, layouts.UNLABELLED)
     # One key holds a whole shape; several hold a size each.
-    per_key = size_rank if len(layout.size_keys) == 1 else 1
+    shape = [size_rank] if len(layout.size_keys) == 1 else []
     if size_rank:
-        specs |= dict.fromkeys(layout.size_keys, tf.io.FixedLenFeature([per_key], tf.int64))
+        specs |= dict.fromkeys(layout.size_keys, tf.io.FixedLenFeature(shape, tf.int64))
     return specs
 
 
@@ -87,27 +88,28 @@ def _arranged(pixels: tf.Tensor, sizes: list[Any], planar: bool) -> tf.Tensor:
     return tf.transpose(planes, [*range(first), first + 1, first + 2, first])
 
 
-def _is_raw(data: tf.Tensor, sizes: list[tf.Tensor]) -> tf.Tensor:
-    size = tf.cast(tf.strings.length(data), tf.int64)
-    depths = sizes[2:] or tf.constant([1, 3], tf.int64)
-    fits = tf.reduce_any(tf.equal(size, sizes[0] * sizes[1] * depths))
+def _fits(data: tf.Tensor, sizes: list[tf.Tensor]) -> tf.Tensor:
+    """Tells whether there are as many bytes as raw pixels of those sizes would take."""
+    size, area = tf.cast(tf.strings.length(data), tf.int64), sizes[0] * sizes[1]
+    if len(sizes) > 2:
+        return tf.equal(size, area * sizes[2])
+    return tf.equal(size, area) | tf.equal(size, area * 3)
 
-    def has_no_signature() -> tf.Tensor:
-        png = tf.equal(tf.strings.substr(data, 0, len(schema.PNG_START)), schema.PNG_START)
-        jpeg = tf.equal(tf.strings.substr(data, 0, len(schema.JPEG_START)), schema.JPEG_START)
-        end = tf.strings.substr(data, tf.maximum(size - 2, 0), tf.constant(2, tf.int64))
-        return ~(png | (jpeg & tf.equal(end, schema.JPEG_END)))
 
-    return tf.cond(fits, has_no_signature, lambda: fits)
+def _has_signature(data: tf.Tensor) -> tf.Tensor:
+    png = tf.equal(tf.strings.substr(data, 0, len(schema.PNG_START)), schema.PNG_START)
+    jpeg = tf.equal(tf.strings.substr(data, 0, len(schema.JPEG_START)), schema.JPEG_START)
+    end = tf.strings.substr(data, tf.maximum(tf.strings.length(data) - 2, 0), 2)
+    return png | (jpeg & tf.equal(end, schema.JPEG_END))
 
 
 def _decode(serialized: tf.Tensor, layout: Layout, size_rank: int) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns one record's uint8 image, in its own size, and its label."""
     size_rank *= layout.raw
     parsed = tf.io.parse_single_example(serialized, _specs(layout, size_rank))
-    data = parsed[layout.image_key]
-    keys = layout.size_keys if size_rank else ()
-    sizes = [size for key in keys for size in tf.unstack(parsed[key])]
+    data, label = parsed[layout.image_key], _labels(layout, parsed)
+    sizes = [parsed[key] for key in layout.size_keys] if size_rank else []
+    sizes = tf.unstack(sizes[0]) if len(sizes) == 1 else sizes
 
     def raw() -> tf.Tensor:
         shape = [*(sizes or layout.stored_shape or ()), -1][:3]
@@ -117,9 +119,9 @@ def _decode(serialized: tf.Tensor, layout: Layout, size_rank: int) -> tuple[tf.T
         image = tf.io.decode_image(data, expand_animations=False)
         return tf.ensure_shape(image, [None] * 3)
 
-    if layout.raw and layout.encoded:
-        return tf.cond(_is_raw(data, sizes), raw, encoded), _labels(layout, parsed)
-    return raw() if layout.raw else encoded(), _labels(layout, parsed)
+    if not (layout.raw and layout.encoded):
+        return raw() if layout.raw else encoded(), label
+    return tf.cond(_fits(data, sizes) & ~_has_signature(data), raw, encoded), label
 
 
 def decode_example(

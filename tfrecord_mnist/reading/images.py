@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfrecord_mnist.format.errors import DataError
 from tfrecord_mnist.format.finding import Files
+from tfrecord_mnist.format.image_shapes import ImageSize, parse_size
 from tfrecord_mnist.format.shards import ShardSet
 from tfrecord_mnist.reading import layout as layouts
 from tfrecord_mnist.reading import options, pipeline
@@ -19,13 +20,13 @@ from tfrecord_mnist.reading.transforms import plain
 _LABEL_BYTES = 8
 
 
-def _decoder(shards: ShardSet, layout: layouts.Layout, image_size: layouts.ImageSize) -> Decoder:
+def _decoder(shards: ShardSet, layout: layouts.Layout, image_size: ImageSize) -> Decoder:
     if layout.palette_bmp:
         raise DataError(
             f"{shards} holds BMP files with a palette, which TensorFlow decodes wrongly. Run "
             "`tfrecord_mnist export` on it, and convert the result."
         )
-    asked = layouts.requested_size(image_size)
+    asked = parse_size(image_size)
     known = asked or layout.stored_shape
     if known is None:
         raise layouts.unclear(
@@ -66,7 +67,7 @@ def _stages(
 
 
 def input_fn(
-    files: Files,
+    files: Files | ShardSet,
     batch_size: int = 128,
     *,
     shuffle: bool = True,
@@ -80,7 +81,7 @@ def input_fn(
     input_context: tf.distribute.InputContext | None = None,
     preload: bool | str = "auto",
     dtype: Any = tf.float32,
-    image_size: layouts.ImageSize = None,
+    image_size: ImageSize = None,
     preprocess: Callable[[tf.Tensor, tf.Tensor], Any] | None = None,
     image_key: str | None = None,
     label_key: str | None = None,
@@ -136,7 +137,7 @@ def input_fn(
         pipeline.cpu_replicas(),
     )
     dtype = checked_dtype(dtype)
-    shards = ShardSet(files)
+    shards = ShardSet.of(files)
     layout = layouts.find_layout(
         shards, image_key=image_key, label_key=label_key, image_size=image_size, planar=planar
     )

@@ -1,6 +1,5 @@
 """Where a set keeps its images and labels, and in what form. The bytes decide, not the keys."""
 
-import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,15 +8,12 @@ from typing import Any
 import numpy as np
 
 from tfrecord_mnist.format import limits, schema
-from tfrecord_mnist.format.errors import DataError, whole_number
+from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist.format.image_shapes import ImageSize, Shape, file_shape, parse_size
 from tfrecord_mnist.format.shards import ShardSet
 from tfrecord_mnist.reading.records import decode_block, load_table
 
-Shape = tuple[int, int, int]
-ImageSize = int | Sequence[int] | None
 UNLABELLED = -1
-# What TensorFlow can decode.
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
 _SIZE_KEYS = (
     ("height", "width", "depth"),
     ("height", "width", "channels"),
@@ -53,6 +49,11 @@ class Layout:
     depth: int
     palette_bmp: bool = False
 
+    @property
+    def keys(self) -> list[str]:
+        """All that `image` and `label` read."""
+        return [self.image_key, *self.size_keys, *filter(None, [self.label_key])]
+
     def image(self, example: dict[str, Any]) -> np.ndarray | bytes:
         """Returns a `Records` example's `[height, width, depth]` pixels, or its image file."""
         value = example[self.image_key]
@@ -79,47 +80,6 @@ def _arranged(pixels: np.ndarray, shape: Shape, planar: bool) -> np.ndarray:
         if planar
         else pixels.reshape(shape)
     )
-
-
-def file_shape(data: bytes) -> Shape | None:
-    """Returns an image file's height, width and depth from its header; None for other bytes."""
-    from PIL import Image
-
-    Image.preinit()
-    for name in _FORMATS:
-        if name not in Image.OPEN and data.startswith(b"RIFF"):
-            Image.init()
-        opener, accepts = Image.OPEN.get(name, (None, None))
-        if opener and accepts and accepts(data[:16]):
-            try:
-                # Not Image.open, whose own size limit would come before the package's.
-                image = opener(io.BytesIO(data), "")
-            except (SyntaxError, OSError, ValueError):
-                return None
-            colour = Image.getmodebase(image.mode) != "L"
-            alpha = image.mode in ("LA", "RGBA") or (
-                image.mode == "P" and image.has_transparency_data
-            )
-            return image.height, image.width, (3 if colour else 1) + alpha
-    return None
-
-
-def requested_size(image_size: ImageSize) -> tuple[int, ...]:
-    """Returns (), (height, width) or (height, width, depth).
-
-    >>> requested_size(32), requested_size([28, 28, 1])
-    ((32, 32), (28, 28, 1))
-    """
-    if image_size is None:
-        return ()
-    given = (image_size,) * 2 if np.ndim(image_size) == 0 else image_size
-    sizes = tuple(whole_number("Each part of image_size", size, at_least=1) for size in given)  # type: ignore[union-attr]
-    if len(sizes) not in (2, 3) or sizes[0] * sizes[1] > limits.MAX_IMAGE_PIXELS:
-        raise ValueError(
-            "image_size must be a side, (height, width) or (height, width, depth), of at most "
-            f"{limits.MAX_IMAGE_PIXELS:,} pixels; not {image_size!r}."
-        )
-    return sizes
 
 
 def unclear(shards: ShardSet, problem: str) -> DataError:
@@ -281,7 +241,7 @@ def find_layout(
     files = [file_shape(image) for image in images]
     shapes = set()
     for row, (image, shape) in enumerate(zip(images, files, strict=True)):
-        sizes = [int(sample[key][row]) for key in size_keys] or requested_size(image_size)
+        sizes = [int(sample[key][row]) for key in size_keys] or parse_size(image_size)
         shape = shape or (_fitting_shape(len(image), sizes) if sizes else None)
         if shape is None:
             problem = (

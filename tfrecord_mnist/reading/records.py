@@ -64,6 +64,17 @@ def decode_block(
         raise DataError(f"{shards}: {error}") from None
 
 
+def decode_singly(
+    shards: ShardSet, block: framing.Block, keys: Sequence[str] | None = None
+) -> list[Batch]:
+    """Returns the same as a dict per record, which lacks the keys that the record does."""
+    batch = decode_block(shards, block, keys)
+    return [
+        {key: value for key, value in zip(batch, example, strict=True) if value is not None}
+        for example in (zip(*batch.values(), strict=True) if batch else [()] * len(block))
+    ]
+
+
 def load_table(shards: ShardSet, rows: range, keys: Sequence[str]) -> dict[str, np.ndarray]:
     """Reads a range of records into one array per key. The features must be dense."""
     empty = values.batch_of({}, {key: shards.survey.features[key] for key in keys}, 0)
@@ -140,21 +151,14 @@ class Records:
             raise IndexError(f"There is no record {rows[outside][0]} among {len(self):,}.")
         return rows.astype(np.int64) % max(len(self), 1)
 
-    def _take(self, rows: np.ndarray) -> Batch:
-        return decode_block(self._shards, self._shards.take(rows))
-
     def __getitem__(self, which: int | slice | Sequence[int] | np.ndarray) -> Batch:
         if isinstance(which, slice) or np.ndim(which):
-            return self._take(self._rows(which))
+            return decode_block(self._shards, self._shards.take(self._rows(which)))
         return self.__getitems__([operator.index(which)])[0]  # type: ignore[arg-type]
 
     def __getitems__(self, which: Sequence[int]) -> list[Batch]:
         """Returns a dict per record, in one read. PyTorch's DataLoader calls this."""
-        batch = self._take(self._rows(which))
-        return [
-            {key: value for key, value in zip(batch, example, strict=True) if value is not None}
-            for example in (zip(*batch.values(), strict=True) if batch else [()] * len(which))
-        ]
+        return decode_singly(self._shards, self._shards.take(self._rows(which)))
 
     def __iter__(self) -> Iterator[Batch]:
         step = limits.block_records(self._shards.mean_record_bytes)

@@ -1,7 +1,6 @@
 """Arrays on disk, one row per example, and the split that a pair of them makes."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,30 +11,10 @@ from tfrecord_mnist.format.errors import DataError
 from tfrecord_mnist.sources import base
 from tfrecord_mnist.sources.content import Content
 
-Shape = str | Sequence[int] | None
 # The key of examples that are no eight-bit images.
 VALUES_KEY = "values"
 # Below MNIST's size, a square number of columns is as likely to be chance.
 _LEAST_SQUARE = 28 * 28
-
-
-def parse_shape(name: str, given: Shape | int) -> tuple[int, ...]:
-    """Returns an argument as height, width and, if it has one, depth; or () for None.
-
-    >>> parse_shape("shape", "32x24x3"), parse_shape("shape", 28)
-    ((32, 24, 3), (28, 28))
-    """
-    if given is None:
-        return ()
-    parts = re.split("[x,]", given.lower()) if isinstance(given, str) else np.ravel(given)
-    sizes = [int(part) if re.fullmatch(r"\s*[0-9]{1,9}\s*", str(part)) else 0 for part in parts]
-    sizes *= 2 if len(sizes) == 1 else 1
-    if len(sizes) not in (2, 3) or 0 in sizes or sizes[0] * sizes[1] > limits.MAX_IMAGE_PIXELS:
-        raise ValueError(
-            f"{name} must be a height and width such as 28x28, or with a depth as 32x32x3, of at "
-            f"most {limits.MAX_IMAGE_PIXELS:,} pixels; not {given!r}."
-        )
-    return tuple(sizes)
 
 
 def flat_image_shape(

@@ -10,6 +10,7 @@ import numpy as np
 
 from tfrecord_mnist.format import storage
 from tfrecord_mnist.format.errors import DataError, whole_number
+from tfrecord_mnist.format.image_shapes import ImageSize, parse_size
 from tfrecord_mnist.format.strings import groups, starts_of
 from tfrecord_mnist.sources import arrays, base, content, naming
 
@@ -127,14 +128,14 @@ def _in_number_order(path: str) -> list[str]:
 def open_source(
     request: base.Request,
     *,
-    shape: arrays.Shape = None,
+    shape: ImageSize = None,
     header_bytes: int = 0,
     label_bytes: int | None = None,
     label: str | None = None,
     planar: bool | None = None,
 ) -> base.Source:
     """Opens CIFAR's files by their names, and any others by `shape` and the other options."""
-    size = arrays.parse_shape("shape", shape)
+    size = parse_size(shape, "shape")
     cifar = not size
     if label_bytes is None:
         label_bytes = _cifar_label_bytes(request) if cifar else 1

@@ -4,7 +4,8 @@ import os
 from typing import Any
 
 from tfrecord_mnist.format.errors import DataError
-from tfrecord_mnist.sources import arrays, base, classes, csv_layout, csv_pixels, csv_text, naming
+from tfrecord_mnist.format.image_shapes import ImageSize, parse_size
+from tfrecord_mnist.sources import base, classes, csv_layout, csv_pixels, csv_text, naming
 
 
 def _open_images(
@@ -43,10 +44,10 @@ def open_source(
     header: bool | None = None,
     record_defaults: Any = None,
     label_column: str | None = None,
-    shape: arrays.Shape = None,
+    shape: ImageSize = None,
     as_table: bool = False,
 ) -> base.Source:
-    asked = arrays.parse_shape("shape", shape)
+    asked = parse_size(shape, "shape")
     files, notes = naming.one_per_split(request.paths)
     tables = {name: csv_text.read(files[name], header) for name in sorted(files, key=_train_first)}
     notes += [note for table in tables.values() for note in table.notes]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfrecord_mnist.format import finding, storage
+from tfrecord_mnist.format import finding, scanning, storage
 from tfrecord_mnist.format.errors import DataError
 from tfrecord_mnist.sources import base, bundled, catalogue, content, idx, naming, tfrecords
 
@@ -45,7 +45,7 @@ def _kind_of_file(path: str, options: dict[str, Any]) -> str:
     if kind == "idx" or not storage.exists(path):
         return kind or "tfrecords"
     content.require_file(path)
-    if tfrecords.starts_so(path):
+    if scanning.starts_with_record(path, scanning.compression_of(path)):
         return "tfrecords"
     if kind:
         return kind

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfrecord_mnist.format import storage
 from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist.format.image_shapes import ImageSize, parse_size
 from tfrecord_mnist.sources import arrays, base, classes, content, naming
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -102,9 +103,9 @@ def _lone_file(request: base.Request, shape: tuple[int, ...]) -> base.Source:
     return base.Source(f"the IDX file {request.name}", dict(splits), notes=notes)
 
 
-def open_source(request: base.Request, *, shape: arrays.Shape = None) -> base.Source:
+def open_source(request: base.Request, *, shape: ImageSize = None) -> base.Source:
     """Opens one set of IDX files. Either file of a pair stands for both."""
-    asked, sets = arrays.parse_shape("shape", shape), _by_set(request.paths)
+    asked, sets = parse_size(shape, "shape"), _by_set(request.paths)
     if not sets:
         return _lone_file(request, asked)
     if len(sets) > 1:

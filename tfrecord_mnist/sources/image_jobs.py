@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from PIL import Image
 
 from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist.format.image_shapes import Shape
 from tfrecord_mnist.format.scanning import changed
 from tfrecord_mnist.sources import pictures
-
-Shape = tuple[int, int, int]
 
 
 @dataclass(frozen=True)

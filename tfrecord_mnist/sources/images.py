@@ -14,8 +14,9 @@ import numpy as np
 
 from tfrecord_mnist.format import limits, storage
 from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist.format.image_shapes import ImageSize, parse_size
 from tfrecord_mnist.format.strings import starts_of
-from tfrecord_mnist.sources import arrays, base, image_jobs, image_tree, pictures, spool, workers
+from tfrecord_mnist.sources import base, image_jobs, image_tree, pictures, spool, workers
 
 _ENCODINGS = ("auto", "raw", "original", "png", "jpeg")
 # Pixels beyond this are decoded a second time, rather than fill the temporary folder.
@@ -131,8 +132,8 @@ def _examine(
     return sizes
 
 
-def _target(image_size: arrays.Shape | int, depth: int | None, encoding: str) -> image_jobs.Target:
-    size = arrays.parse_shape("image_size", image_size)
+def _target(image_size: ImageSize, depth: int | None, encoding: str) -> image_jobs.Target:
+    size = parse_size(image_size)
     depths = {*size[2:], depth} - {None}
     if depths not in (set(), {1}, {3}):
         raise ValueError(f"depth must be 1 for grey or 3 for colour, not {depth or size[2]!r}.")
@@ -148,7 +149,7 @@ def _refuse(problem: str) -> None:
 def open_source(
     request: base.Request,
     *,
-    image_size: arrays.Shape | int = None,
+    image_size: ImageSize = None,
     depth: int | None = None,
     encoding: str = "auto",
     skip_bad: bool = False,

@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 
 from tfrecord_mnist.format import storage
 from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist.format.image_shapes import ImageSize, parse_size
 from tfrecord_mnist.sources import arrays, base, classes, content, naming, signatures
 
 _ROLES = {
@@ -106,7 +107,7 @@ def _pairs(path: str, split: str) -> tuple[dict[str, dict[str, arrays.Array]], l
     return pairs, others
 
 
-def open_source(request: base.Request, *, shape: arrays.Shape = None) -> base.Source:
+def open_source(request: base.Request, *, shape: ImageSize = None) -> base.Source:
     files, notes = naming.one_per_split(request.paths)
     pairs: dict[str, dict[str, arrays.Array]] = {}
     for split, path in files.items():
@@ -127,7 +128,7 @@ def open_source(request: base.Request, *, shape: arrays.Shape = None) -> base.So
     labels, class_names = naming.number_labels(labels)
     for split_labels in labels.values():
         class_names = class_names or classes.recognised("", split_labels)
-    asked = arrays.parse_shape("shape", shape)
+    asked = parse_size(shape, "shape")
     splits = {
         split: arrays.ArraySplit(pair["images"], labels.get(split), shape=asked)
         for split, pair in pairs.items()

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
-from tfrecord_mnist.format import limits, schema, storage
+from tfrecord_mnist.format import image_shapes, limits, schema, storage
 from tfrecord_mnist.format.errors import DataError
-from tfrecord_mnist.sources.naming import is_picture_name as is_picture_name
 from tfrecord_mnist.sources.signatures import unreadable
 
 # Pillow knows more, but some of those run other programs.
@@ -32,7 +31,7 @@ class Picture(NamedTuple):
     """
 
     image: Image.Image
-    shape: tuple[int, int, int]
+    shape: image_shapes.Shape
     faithful: str | None
 
 
@@ -64,16 +63,11 @@ def _bare_png(data: bytes) -> Image.Image | None:
 
 
 def _open(data: bytes) -> ImageFile.ImageFile:
-    # Not Image.open, whose own size limit would come before the package's.
-    for register in (Image.preinit, Image.init):
-        register()
-        for name in _FORMATS:
-            opener, accepts = Image.OPEN.get(name, (None, None))
-            if opener and accepts and accepts(data[:16]) is True:
-                image = opener(io.BytesIO(data), "")
-                _check_size(*image.size)
-                return image
-    raise ValueError(f"it is {unreadable(data) or 'no PNG, JPEG, BMP, GIF, PNM, TIFF or WebP'}")
+    image = image_shapes.open_file(data, _FORMATS)
+    if image is None:
+        raise ValueError(f"it is {unreadable(data) or 'no PNG, JPEG, BMP, GIF, PNM, TIFF or WebP'}")
+    _check_size(*image.size)
+    return image
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:

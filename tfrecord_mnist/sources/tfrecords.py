@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from tfrecord_mnist.format import compression, decoding, finding, framing, names, storage
+from tfrecord_mnist.format import decoding, finding, names, storage
 from tfrecord_mnist.format.errors import DataError
 from tfrecord_mnist.format.shards import ShardSet
 from tfrecord_mnist.sources import base, naming
@@ -24,18 +24,6 @@ def is_named_so(name: str) -> bool:
     (True, False)
     """
     return _NAME.fullmatch(name) is not None
-
-
-def starts_so(path: str) -> bool:
-    """Tells whether a file begins with a sound record header."""
-    with storage.open_read(path) as file:
-        packed = compression.detect(file.read(framing.HEADER_BYTES))
-        file.seek(0)
-        try:
-            head = compression.inflated(file, packed, path).read(framing.HEADER_BYTES)
-        except DataError:
-            return False
-    return framing.announced_length(head) is not None
 
 
 class _Records:

@@ -1,0 +1,110 @@
+"""`predict`: classifying image files and records."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from tfrecord_mnist.format import limits, storage
+from tfrecord_mnist.format.shards import ShardSet
+from tfrecord_mnist.model import scoring
+from tfrecord_mnist.model.cnn import image_shape
+from tfrecord_mnist.model.saving import load_model
+from tfrecord_mnist.reading import image_ops
+from tfrecord_mnist.reading.images import input_fn
+from tfrecord_mnist.sources import naming, pictures
+
+# Where each image of a batch is from, and the images.
+_Named = tuple[list[tuple[str, int | None]], tf.Tensor]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Attributes:
+    path: Of the image file or shard.
+    record: Its number within the shard; None for an image file.
+    label: The likeliest.
+    class_name: If the training set had names.
+    probability: Of that label.
+    """
+
+    path: str
+    record: int | None
+    label: int
+    class_name: str | None
+    probability: float
+
+
+def _picture_batches(paths: list[str], shape: Any, size: int) -> Iterator[_Named]:
+    fitted = tf.function(lambda image: image_ops.fitted(image, shape), autograph=False)
+    fitted = fitted.get_concrete_function(tf.TensorSpec([None] * 3, tf.uint8))
+    # Pillow and TensorFlow both let other threads run.
+    with ThreadPoolExecutor(limits.cores()) as threads:
+        for start in range(0, len(paths), size):
+            some = paths[start : start + size]
+            images = list(threads.map(lambda path: fitted(tf.constant(pictures.load(path))), some))
+            yield [(path, None) for path in some], image_ops.scaled(tf.stack(images), tf.float32)
+
+
+def _record_batches(files: str, shape: Any, size: int, layout: dict[str, Any]) -> Iterator[_Named]:
+    shards = ShardSet(files)
+    places = ((each.path, row) for each in shards.shards for row in range(each.entry.records))
+    batches = input_fn(shards, size, shuffle=False, image_size=shape, label_key="", **layout)
+    with scoring.explained(shards):
+        for images, _ in batches:
+            yield list(itertools.islice(places, len(images))), images
+
+
+def _pictures_in(path: str) -> list[str] | None:
+    """Returns the image files that an argument means; None if it means records."""
+    if not os.path.isdir(path):
+        return [path] if naming.is_picture_name(path) and os.path.exists(path) else None
+    found = []
+    for folder, subfolders, files in os.walk(path):
+        subfolders[:] = sorted(itertools.filterfalse(naming.is_clutter, subfolders))
+        found += [
+            os.path.join(folder, name) for name in sorted(filter(naming.is_picture_name, files))
+        ]
+    if not found:
+        raise FileNotFoundError(f"There are no image files in {path}. For records, name a split.")
+    return found
+
+
+def predict(model: storage.PathLike, inputs: Any, **layout: Any) -> Iterator[Prediction]:
+    """Classifies images with a saved model, in the order given.
+
+    Args:
+        model: The path of a .keras file.
+        inputs: One or a list of: image files, folders of them, and TFRecord paths or globs.
+        **layout: `image_key` and `planar`, as for `input_fn`.
+    """
+    network, class_names = load_model(model)
+    shape, size = image_shape(network.input_shape[1:]), scoring.batch_size(network)
+    classify = tf.function(
+        lambda images: scoring.probabilities(network, images), reduce_retracing=True
+    )
+    paths = map(os.fsdecode, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)
+    meant = [(path, _pictures_in(path)) for path in paths]
+    batches: list[Iterator[_Named]] = []
+    for are_records, run in itertools.groupby(meant, key=lambda each: each[1] is None):
+        if are_records:
+            batches += [_record_batches(path, shape, size, layout) for path, _ in run]
+        else:
+            batches.append(
+                _picture_batches([path for _, some in run for path in some or ()], shape, size)
+            )
+
+    def predictions() -> Iterator[Prediction]:
+        for places, images in itertools.chain.from_iterable(batches):
+            found = classify(images).numpy()
+            best = zip(
+                places, found.argmax(axis=1).tolist(), found.max(axis=1).tolist(), strict=True
+            )
+            for (path, record), label, probability in best:
+                yield Prediction(path, record, label, class_names.get(label), probability)
+
+    return predictions()
