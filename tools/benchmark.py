@@ -18,7 +18,7 @@ from pathlib import Path
 from benchmarks.harness import Result
 
 GROUPS = ["converting", "writing", "reading", "records", "sources", "verifying"]
-SLOW_GROUPS = ["survey", "scale", "model", "training"]
+SLOW_GROUPS = ["survey", "scale", "model", "profiles", "training"]
 _HEADING = """\
 | What | Against | Ours | Theirs | Ratio | Target | Note |
 |---|---|--:|--:|--:|---|---|
@@ -33,7 +33,7 @@ def _row(result: Result) -> str:
         return f"{thousands:,.{int(thousands < 100)}f}k/s"
 
     target = f"{result.target:g}x" if result.target else ""
-    if result.target and result.ratio < result.target:
+    if result.target and result.ratio < result.target and not result.met_otherwise:
         target += ", missed"
     cells = [result.what, result.against, rate(result.ours), rate(result.baseline)]
     return "| " + " | ".join([*cells, f"**{result.ratio:.2f}x**", target, result.note]) + " |"

@@ -177,6 +177,22 @@ def test_equal_length_is_not_taken_for_equal_layout():
 
 
 @pytest.mark.parametrize(
+    "odd",
+    [
+        {"a": [1], "b": [300]},  # As long as the longer of the others.
+        {"a": [1], "c": [20_000]},
+        {"a": [1], "b": [1, 2, 3]},
+        {"a": [b""], "b": [1]},
+    ],
+)
+def test_records_of_a_few_sizes_are_each_held_to_their_own_layout(odd):
+    usual = [{"a": [row * 20], "b": [row]} for row in range(16)]
+    for rows in (usual, [*usual, odd], [odd, *usual]):
+        payloads = list(map(tf_example, rows))
+        assert plain(decode(payloads)) == plain(protos.decode(payloads))
+
+
+@pytest.mark.parametrize(
     ("features", "expected"),
     [
         (entry(b"a", field(0x1A, b"\x08\x01\x08\x02")), [1, 2]),

@@ -253,15 +253,7 @@ class Records:
                 places, edges = _worker_places(low, high, batch_size, index, workers)
                 chosen = rows_at(places) if len(places) else places
                 if isinstance(table, dict):
-                    # Single numbers are taken all at once, and arrays while they can stay in cache.
-                    singles = {
-                        key: each.take(chosen) for key, each in table.items() if each.ndim == 1
-                    }
-                    for a, b in itertools.pairwise(edges):
-                        yield {
-                            key: singles[key][a:b] if key in singles else each.take(chosen[a:b], 0)
-                            for key, each in table.items()
-                        }
+                    yield from _gathered(table, chosen, edges)
                 else:
                     block = (
                         table.select(chosen) if table else self._shards.take(chosen + rows.start)
@@ -271,6 +263,16 @@ class Records:
                         yield {key: column[a:b] for key, column in batch.items()}
 
         return generate()
+
+
+def _gathered(table: dict[str, np.ndarray], rows: np.ndarray, edges: list[int]) -> Iterator[Batch]:
+    """Single numbers are taken all at once, and arrays batch by batch, so they stay in cache."""
+    singles = {key: each.take(rows) for key, each in table.items() if each.ndim == 1}
+    for a, b in itertools.pairwise(edges):
+        yield {
+            key: singles[key][a:b] if key in singles else each.take(rows[a:b], 0)
+            for key, each in table.items()
+        }
 
 
 def _worker_places(

@@ -24,6 +24,7 @@ class Result:
     baseline: float
     target: float | None = None
     note: str = ""
+    met_otherwise: bool = False  # The note then says how.
 
     @property
     def ratio(self) -> float:

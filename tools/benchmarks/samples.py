@@ -1,6 +1,7 @@
 """The data that the benchmarks run on."""
 
 import io
+import random
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +21,8 @@ def mnist() -> tuple[np.ndarray, np.ndarray]:
 
 
 def noise(count: int, shape: tuple[int, ...], classes: int = 1000) -> tuple[np.ndarray, np.ndarray]:
-    random = np.random.default_rng(0)
-    return random.integers(0, 256, (count, *shape), np.uint8), random.integers(0, classes, count)
+    draw = np.random.default_rng(0)
+    return draw.integers(0, 256, (count, *shape), np.uint8), draw.integers(0, classes, count)
 
 
 def _file(image: Image.Image, kind: str) -> bytes:
@@ -48,19 +49,42 @@ def write_photos(path: Path, count: int) -> None:
     )
 
 
+def write_in_mixed_key_order(path: Path, images: np.ndarray, labels: np.ndarray) -> None:
+    import tensorflow as tf
+
+    def entry(key: str, **value: dict) -> bytes:
+        return tf.train.Features(feature={key: value}).SerializeToString()
+
+    sizes = [
+        entry(k, int64_list={"value": [v]})
+        for k, v in zip(["height", "width", "depth"], MNIST_SHAPE, strict=True)
+    ]
+    shuffle = random.Random(0).shuffle
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for image, label in zip(images, labels.tolist(), strict=True):
+            entries = [
+                *sizes,
+                entry("label", int64_list={"value": [label]}),
+                entry("image_raw", bytes_list={"value": [image.tobytes()]}),
+            ]
+            shuffle(entries)
+            # One bytes value has the tag and length that wrap an Example's features.
+            writer.write(tf.train.BytesList(value=[b"".join(entries)]).SerializeToString())
+
+
 def vectors(count: int, size: int) -> dict[str, np.ndarray]:
-    random = np.random.default_rng(0)
+    draw = np.random.default_rng(0)
     return {
-        "vector": random.random((count, size), np.float32),
-        "label": random.integers(0, 1000, count),
+        "vector": draw.random((count, size), np.float32),
+        "label": draw.integers(0, 1000, count),
     }
 
 
 def ragged(count: int) -> dict[str, list]:
     """Returns 1 to 40 token numbers, 0 to 8 scores and a label per example."""
-    random = np.random.default_rng(0)
+    draw = np.random.default_rng(0)
     return {
-        "tokens": [random.integers(0, 30_000, size) for size in random.integers(1, 41, count)],
-        "scores": [random.random(size, np.float32) for size in random.integers(0, 9, count)],
-        "label": random.integers(0, 10, count).tolist(),
+        "tokens": [draw.integers(0, 30_000, size) for size in draw.integers(1, 41, count)],
+        "scores": [draw.random(size, np.float32) for size in draw.integers(0, 9, count)],
+        "label": draw.integers(0, 10, count).tolist(),
     }

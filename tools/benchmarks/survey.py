@@ -1,6 +1,5 @@
 """Data and settings beyond MNIST's, each beside the best plain TensorFlow for it."""
 
-import random
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -69,27 +68,6 @@ def _in_keras(dataset: tf.data.Dataset) -> Callable[[], int]:
     return fit
 
 
-def _write_in_mixed_key_order(path: Path, images: np.ndarray, labels: np.ndarray) -> None:
-    def entry(key: str, **value: dict) -> bytes:
-        return tf.train.Features(feature={key: value}).SerializeToString()
-
-    sizes = [
-        entry(k, int64_list={"value": [v]})
-        for k, v in zip(["height", "width", "depth"], MNIST_SHAPE, strict=True)
-    ]
-    shuffle = random.Random(0).shuffle
-    with tf.io.TFRecordWriter(str(path)) as writer:
-        for image, label in zip(images, labels.tolist(), strict=True):
-            entries = [
-                *sizes,
-                entry("label", int64_list={"value": [label]}),
-                entry("image_raw", bytes_list={"value": [image.tobytes()]}),
-            ]
-            shuffle(entries)
-            # One bytes value has the tag and length that wrap an Example's features.
-            writer.write(tf.train.BytesList(value=[b"".join(entries)]).SerializeToString())
-
-
 def _from_the_call(what: str, path: Path, ours: Callable, theirs: Callable) -> Result:
     """Times building a pipeline and one epoch of it in a Python loop."""
     runners = {"ours": ours, "theirs": lambda: theirs(tuned.records([str(path)]))[" untuned"]}
@@ -143,7 +121,7 @@ def _reading(folder: Path) -> Iterator[Result]:
 def _starting(folder: Path) -> Iterator[Result]:
     (images, labels), path = samples.mnist(), folder / "foreign"
     raw = lambda source: tuned.raw_images(source, MNIST_SHAPE, 128, 1)  # noqa: E731
-    _write_in_mixed_key_order(path, images, labels)
+    samples.write_in_mixed_key_order(path, images, labels)
     yield from _both_ways("MNIST, mixed key orders, no manifest", path, MNIST_SHAPE)
     yield _from_the_call(
         "MNIST, mixed key orders, no manifest", path, lambda: tm.input_fn(path), raw
@@ -156,6 +134,8 @@ def _starting(folder: Path) -> Iterator[Result]:
         {way: lambda way=way: run(script("first_epoch.py", way, path)) for way in ("ours", "plain")}
     )
     yield Result("a whole program that reads 100 records", "tuned tf.data", 0, *times.values(), 1)
+    streamed = lambda: tm.input_fn(path, preload=False)  # noqa: E731
+    yield _from_the_call("`input_fn`, 100 records, streamed", path, streamed, raw)
     yield records.batches("100 records", path, MNIST_SHAPE, 1, 1)
     ragged = lambda source: tuned.features(source, RAGGED_SPECS, 128, 1)  # noqa: E731
     for count in (100, 500_000):
@@ -168,6 +148,22 @@ def _starting(folder: Path) -> Iterator[Result]:
 
     plain = ragged(tuned.records([str(path)]))
     yield tuned.compare("`Records.batches`, ragged", lists, plain, count, 1, rounds=3)
+
+
+def _decode_example(folder: Path) -> Iterator[Result]:
+    """Both sides are a pipeline of the user's, record by record. The plain one knows no JPEG."""
+    path = folder / "train.tfrecords"
+    for count, shape, rounds in [(100, MNIST_SHAPE, 9), (10**6, (8, 8, 1), 1)]:
+        tm.write_images(path, *samples.noise(count, shape))
+        ours, plain = (
+            tuned.variants(tuned.records([str(path)]).map(decode, tuned.AUTOTUNE).batch(128))
+            for decode in (tm.decode_example, tuned.decode_five_features)
+        )
+        what = f"`decode_example`, {count:,} of {'x'.join(map(str, shape))}"
+        plain = {"": plain[" untuned"]}
+        yield tuned.compare(
+            what, ours[" untuned"], plain, count, 1, against="`parse_single_example`", rounds=rounds
+        )
 
 
 def _writing(folder: Path) -> Iterator[Result]:
@@ -200,9 +196,8 @@ def _others(folder: Path) -> Iterator[str]:
         def tool(*words: object, path: Path = path) -> Callable:
             return lambda: run(command("tfrecord_mnist", words[0], path, *words[1:]))
 
-        def repair(data: Path = data, path: Path = path) -> None:
-            output = data / f"{random.random()}" / "mended.tfrecords"
-            run(command("tfrecord_mnist", "repair", path, "--output", output))
+        def writing_anew(name: str, flag: str, data: Path = data) -> Callable:
+            return lambda: tool(name, flag, Path(tempfile.mkdtemp(dir=data)) / "new")()
 
         reshard = command(
             "convert_to_tfrecords", "--source", path, "--directory", data / "out", "--num_shards", 8
@@ -218,7 +213,8 @@ def _others(folder: Path) -> Iterator[str]:
             "`inspect --audit`": tool("inspect", "--audit"),
             "`verify`": tool("verify"),
             "`index`": tool("index"),
-            "`repair`": repair,
+            "`repair`": writing_anew("repair", "--output"),
+            "`export`": writing_anew("export", "--to"),
             "`convert_to_tfrecords`, resharding": lambda reshard=reshard: run(reshard),
         }
         columns.append(race(runners, rounds=1))
@@ -227,6 +223,6 @@ def _others(folder: Path) -> Iterator[str]:
 
 
 def measure(folder: Path) -> Iterator[Result | str]:
-    for part in (_reading, _starting, _writing, _others):
+    for part in (_reading, _starting, _decode_example, _writing, _others):
         with tempfile.TemporaryDirectory(dir=folder) as own:
             yield from part(Path(own))

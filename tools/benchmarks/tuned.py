@@ -59,6 +59,14 @@ def scale(images: tf.Tensor, labels: tf.Tensor) -> tuple:
     return tf.cast(images, tf.float32) * (1 / 255), labels
 
 
+def decode_five_features(record: tf.Tensor) -> tuple:
+    sizes = ["height", "width", "depth"]
+    specs = {"image_raw": BYTES, **dict.fromkeys(["label", *sizes], LABEL)}
+    parsed = tf.io.parse_single_example(record, specs)
+    pixels = tf.io.decode_raw(parsed["image_raw"], tf.uint8)
+    return scale(tf.reshape(pixels, [parsed[key] for key in sizes]), parsed["label"])
+
+
 def raw_images(
     source: tf.data.Dataset,
     shape: Sequence[int],

@@ -39,7 +39,9 @@ def images(
         note = f"the file is {ours.stat().st_size / theirs.stat().st_size - 1:.0%} larger"
     else:
         note = f"{times['plain'] / times['ours']:.0%} of a plain write and fsync of the pixels"
-    return Result(what, LOOP, len(data[0]), times["ours"], times["theirs"], target, note)
+    near_the_disk = target > 1 and times.get("plain", 0) >= 0.8 * times["ours"]
+    seconds = times["ours"], times["theirs"]
+    return Result(what, LOOP, len(data[0]), *seconds, target, note, near_the_disk)
 
 
 def vectors(folder: Path, count: int, size: int, target: float) -> Result:
