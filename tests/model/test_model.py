@@ -136,3 +136,19 @@ def test_the_commands_are_quiet_and_end_with_the_accuracy(tmp_path):
     [line] = done.stderr.splitlines()
     assert done.returncode == 1
     assert "test.tfrecords: record" in line
+
+
+def test_a_photo_folder_goes_from_conversion_to_a_score_as_the_commands_say(tmp_path):
+    for number, (image, label) in enumerate(zip(*stripes(30), strict=True)):
+        (tmp_path / f"photos/{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[number % 3 :]).save(tmp_path / f"photos/{label}/{number}.png")
+    out = ["--directory", tmp_path / "out"]
+
+    converted = run_command("convert_to_tfrecords", "--source", tmp_path / "photos", *out)
+    suggested = converted.stdout.split("Read it with: ")[1]
+    assert sum(len(labels) for _, labels in eval(suggested, {"tfrecord_mnist": tm})) == 27
+
+    run_command("tfrecord_mnist", "train", *out, "--steps", 2, "--image_size", "6x4")
+    assert keras.saving.load_model(tmp_path / "out/model.keras").input_shape == (None, 6, 4, 3)
+    scored = run_command("tfrecord_mnist", "evaluate", *out)
+    assert " of 3 right\nvalidation accuracy " in scored.stdout

@@ -142,7 +142,8 @@ def _run(flags: argparse.Namespace) -> None:
     )
     first = next(iter(result.splits.values()))
     reader = "input_fn" if first.has_images else "read_features"
-    terminal.say(f"Read it with: tfrecord_mnist.{reader}({first.path!r})")
+    size = ", image_size=224" * first.sizes_differ
+    terminal.say(f"Read it with: tfrecord_mnist.{reader}({first.path!r}{size})")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

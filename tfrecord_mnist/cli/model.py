@@ -61,7 +61,9 @@ def add_commands(commands: Any) -> None:
     add("--checkpoint_seconds", type=float, default=10, help="time between them (default: 10)")
 
     parser = terminal.add_command(commands, "evaluate", _evaluate, _EVALUATE)
-    parser.add_argument("files", nargs="*", help="to score (default: the directory's test split)")
+    parser.add_argument(
+        "files", nargs="*", help="to score (default: the test split, or else validation)"
+    )
     _add_shared(parser, labels=True)
 
     parser = terminal.add_command(commands, "predict", _predict, _PREDICT)
@@ -104,11 +106,22 @@ def _train(flags: argparse.Namespace) -> None:
         terminal.say("There is no labelled test split to score.")
 
 
+def _split_to_score(directory: str) -> str:
+    """Returns "test", unless there is only a validation split, as class folders give."""
+    from tfrecord_mnist.format import names, storage
+
+    files = storage.list_folder(storage.absolute(directory))
+    there = {split for name in files for split in names.owners(name)}
+    only_validation = "validation.tfrecords" in there and "test.tfrecords" not in there
+    return "validation" if only_validation else "test"
+
+
 def _evaluate(flags: argparse.Namespace) -> None:
     quiet.load_tensorflow()
     from tfrecord_mnist.model.scoring import evaluate
 
-    files = flags.files or os.path.join(flags.directory, "test.tfrecords")
+    split = "" if flags.files else _split_to_score(flags.directory)
+    files = flags.files or os.path.join(flags.directory, f"{split}.tfrecords")
     score = evaluate(
         _model(flags),
         files,
@@ -117,7 +130,7 @@ def _evaluate(flags: argparse.Namespace) -> None:
         planar=flags.planar,
     )
     terminal.say(f"{score.correct:,} of {score.count:,} right")
-    terminal.say(f"{'' if flags.files else 'test '}accuracy {score.accuracy:.4f}")
+    terminal.say(f"{split} accuracy {score.accuracy:.4f}".lstrip())
 
 
 def _predict(flags: argparse.Namespace) -> None:

@@ -28,6 +28,7 @@ class Written:
         count: Of records.
         file_bytes: Of all shards, on disk.
         has_images: Whether `input_fn` finds an image in the records unaided.
+        sizes_differ: Whether it then needs an `image_size`, as far as the records say.
     """
 
     path: str
@@ -35,6 +36,7 @@ class Written:
     count: int
     file_bytes: int
     has_images: bool
+    sizes_differ: bool
 
 
 @contextlib.contextmanager
@@ -141,8 +143,9 @@ class Publication:
             self._shards += [shard.name for shard in shards]
         paths = [os.path.join(self.folder, shard.name) for shard in shards]
         size = sum(shard.file_bytes for shard in shards)
+        path, has_images = os.path.join(self.folder, split), bool(survey.image_key)
         return Written(
-            os.path.join(self.folder, split), paths, survey.count, size, bool(survey.image_key)
+            path, paths, survey.count, size, has_images, has_images and survey.sizes_differ
         )
 
     def remove_if_taken_from(self, split: str, parent: str) -> None:
