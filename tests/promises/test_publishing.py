@@ -202,3 +202,23 @@ def test_a_source_that_fails_half_way_is_not_replaced(path):
         tm.write_features(path, iter(tm.Records(path)))
 
     assert contents(path.parent) == before
+
+
+@pytest.mark.parametrize("engine", ["numpy", "tensorflow"])
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize("shards", [1, 3])
+def test_a_write_that_fails_near_the_end_is_an_os_error_and_keeps_the_old_set(
+    path, engine, compression, shards
+):
+    write_numbered(path, 5)
+    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, hard))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            options = {"engine": engine, "compression": compression, "num_shards": shards}
+            write_numbered(path, 3000, (28, 28, 1), **options)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
+
+    assert len(tm.Records(path)) == 5
+    assert sorted(os.listdir(path.parent)) == ["_train.manifest.json", "train.tfrecords"]

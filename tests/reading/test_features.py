@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 import tfrecord_mnist as tm
+from tfrecord_mnist.reading import buffer
 
 from helpers import numbered_images, tf_feature, tf_write
 
@@ -138,3 +139,17 @@ def test_other_tools_files_give_all_their_features(corpus):
     assert audio["audio_embedding"].row_lengths().numpy().tolist() == [10, 10, 10]
     iris = only_batch(corpus / "spotify-tensorflow__part-00000-of-00003.tfrecords")
     assert sum(len(value.flat_values) for key, value in iris.items() if "class_name" in key) == 6
+
+
+@pytest.mark.parametrize(("dtype", "held"), [(np.int64, tf.string), (np.float32, tf.float32)])
+def test_the_buffer_holds_whichever_form_of_a_record_is_smaller(path, monkeypatch, dtype, held):
+    tm.write_features(path, {"x": np.ones((10, 500), dtype)})
+    mixed, seen = buffer.mixed, []
+    monkeypatch.setattr(
+        buffer, "mixed", lambda rows, plan: seen.extend(rows.element_spec) or mixed(rows, plan)
+    )
+
+    [batch] = tm.read_features(path, preload=False)
+
+    assert [spec.dtype for spec in seen] == [held]
+    assert batch["x"].numpy().tolist() == [[1] * 500] * 10

@@ -39,8 +39,8 @@ def split(path: str) -> tuple[str, str]:
 
 
 @contextlib.contextmanager
-def _gfile(path: str) -> Iterator[Any]:
-    """Gives `tf.io.gfile`, and turns its errors into those that local files raise."""
+def with_os_errors(path: str) -> Iterator[Any]:
+    """Gives `tf.io.gfile`, and turns TensorFlow's errors into those that local files raise."""
     import tensorflow as tf
 
     try:
@@ -56,17 +56,17 @@ class _RemoteReader(io.RawIOBase):
 
     def __init__(self, path: str) -> None:
         self._path = path
-        with _gfile(path) as gfile:
+        with with_os_errors(path) as gfile:
             self._file = gfile.GFile(path, "rb")
 
     def readinto(self, buffer: Any) -> int:
-        with _gfile(self._path):
+        with with_os_errors(self._path):
             data = self._file.read(len(buffer))
         memoryview(buffer)[: len(data)] = data
         return len(data)
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        with _gfile(self._path):
+        with with_os_errors(self._path):
             self._file.seek(offset, whence)
             return self._file.tell()
 
@@ -97,7 +97,7 @@ def read_bytes(path: str) -> bytes:
 def write_bytes(path: str, data: bytes) -> None:
     """Writes a whole file and waits until it is on disk."""
     if has_scheme(path):
-        with _gfile(path) as gfile, gfile.GFile(path, "wb") as file:
+        with with_os_errors(path) as gfile, gfile.GFile(path, "wb") as file:
             file.write(data)
     else:
         with open(path, "wb") as file:
@@ -118,7 +118,7 @@ def sync(path: str) -> None:
 def stamp(path: str) -> tuple[int, int]:
     """Returns the size and the time of the last write, which tell when a file has changed."""
     if has_scheme(path):
-        with _gfile(path) as gfile:
+        with with_os_errors(path) as gfile:
             remote = gfile.stat(path)
         return remote.length, remote.mtime_nsec
     local = os.stat(path)
@@ -127,14 +127,14 @@ def stamp(path: str) -> tuple[int, int]:
 
 def exists(path: str) -> bool:
     if has_scheme(path):
-        with _gfile(path) as gfile:
+        with with_os_errors(path) as gfile:
             return gfile.exists(path)
     return os.path.exists(path)
 
 
 def is_folder(path: str) -> bool:
     if has_scheme(path):
-        with _gfile(path) as gfile:
+        with with_os_errors(path) as gfile:
             return gfile.isdir(path)
     return os.path.isdir(path)
 
@@ -148,7 +148,7 @@ def list_folder(path: str) -> list[str]:
     """Returns the sorted names in a folder; none if there is no such folder."""
     try:
         if has_scheme(path):
-            with _gfile(path) as gfile:
+            with with_os_errors(path) as gfile:
                 return sorted(name.rstrip("/") for name in gfile.listdir(path))
         return sorted(os.listdir(path))
     except (FileNotFoundError, NotADirectoryError):
@@ -157,7 +157,7 @@ def list_folder(path: str) -> list[str]:
 
 def glob(pattern: str) -> list[str]:
     if has_scheme(pattern):
-        with contextlib.suppress(FileNotFoundError), _gfile(pattern) as gfile:
+        with contextlib.suppress(FileNotFoundError), with_os_errors(pattern) as gfile:
             return gfile.glob(pattern)
         return []
     return local_glob.glob(pattern, recursive=True)
@@ -165,7 +165,7 @@ def glob(pattern: str) -> list[str]:
 
 def make_folders(path: str) -> None:
     if has_scheme(path):
-        with _gfile(path) as gfile:
+        with with_os_errors(path) as gfile:
             gfile.makedirs(path)
     else:
         os.makedirs(path, exist_ok=True)
@@ -173,7 +173,7 @@ def make_folders(path: str) -> None:
 
 def replace(source: str, target: str) -> None:
     if has_scheme(source):
-        with _gfile(source) as gfile:
+        with with_os_errors(source) as gfile:
             gfile.rename(source, target, overwrite=True)
     else:
         os.replace(source, target)
@@ -183,7 +183,7 @@ def remove(path: str) -> None:
     """Removes a file, if it is there."""
     with contextlib.suppress(FileNotFoundError):
         if has_scheme(path):
-            with _gfile(path) as gfile:
+            with with_os_errors(path) as gfile:
                 gfile.remove(path)
         else:
             os.remove(path)
@@ -193,7 +193,7 @@ def remove_folder(path: str) -> None:
     """Removes a folder and all in it, if it is there."""
     with contextlib.suppress(FileNotFoundError):
         if has_scheme(path):
-            with _gfile(path) as gfile:
+            with with_os_errors(path) as gfile:
                 gfile.rmtree(path)
         else:
             shutil.rmtree(path)

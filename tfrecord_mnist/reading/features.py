@@ -111,7 +111,8 @@ def read_features(
         per_chunk=parse,
         example_bytes=shards.mean_record_bytes if dense else None,
     )
-    if size and plan.small:  # Rows of numbers move through the buffer faster than strings do.
+    # Rows of numbers pass the buffer faster than strings, but small integers grow eightfold.
+    if plan.small and size and size <= len(plan.rows) * shards.mean_record_bytes:
         stages = dataclasses.replace(
             stages, parse=lambda records: tuple(parse(records).values()), per_chunk=by_key
         )

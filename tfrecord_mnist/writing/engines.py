@@ -64,11 +64,16 @@ def _encode_tensorflow(columns: Columns, count: int) -> framing.Block:
 def _open_tensorflow(path: str, compressed: str | None) -> Iterator[Sink]:
     import tensorflow as tf
 
-    try:
-        with tf.io.TFRecordWriter(os.fsencode(path), (compressed or "").upper()) as writer:
-            yield lambda block: list(map(writer.write, block.payloads.tolist()))
-    except tf.errors.OpError as error:
-        raise OSError(f"{path}: {error.message}") from error
+    def write(block: framing.Block) -> None:
+        with storage.with_os_errors(path):  # This runs in another thread than the block below.
+            for payload in block.payloads.tolist():
+                writer.write(payload)
+
+    with (
+        storage.with_os_errors(path),
+        tf.io.TFRecordWriter(os.fsencode(path), (compressed or "").upper()) as writer,
+    ):
+        yield write
 
 
 _ENGINES = {
