@@ -107,10 +107,9 @@ def interleaved(
     *,
     cycle: int = 1,
     calls: int = 0,
-    own: bool = True,
 ) -> tf.data.Dataset:
     """`Dataset.interleave` of `cycle` datasets, of which `calls` are read at once, in order."""
-    traced = trace(function, source.element_spec, own=own)
+    traced = trace(function, source.element_spec)
     parallel = {
         "num_parallel_calls": calls,
         "deterministic": "true",

@@ -33,7 +33,8 @@ _NATIVE = {
 }
 # Likewise for Python's functions, with all that they call. None of them calls another.
 _PYTHON = {
-    "tracing and building the pipeline": r"^build$",
+    "tracing functions": r"^trace$",
+    "copying the set into TensorFlow": r"^convert_to_eager_tensor$",
     "loading the set": r"^(load_table|_payloads)$",
     "reading a file without a manifest": r"^scan$",
     "`pread`": r"posix\.pread>",
