@@ -24,7 +24,7 @@ from tfrecord_mnist.writing.feature_columns import FeatureColumns
 from tfrecord_mnist.writing.image_columns import image_columns
 
 Encoded = tuple[framing.Block, Survey]
-_STEPS_AHEAD = 3
+_STEPS_AHEAD = 2
 
 
 @dataclass(frozen=True)
