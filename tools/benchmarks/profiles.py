@@ -42,7 +42,7 @@ _PYTHON = {
     "encoding": r"^encode$",
     "the manifest": r"^dumps$",
     "waiting for batches": r"^iterator_get_next$",
-    "making ragged tensors in Python": r"^from_compatible_tensor_list$",
+    "making Python objects of batches": r"^from_compatible_tensor_list$",
     "gathering rows": r"^_gathered$",
 }
 
@@ -105,6 +105,8 @@ def measure(folder: Path) -> Iterator[Result | str]:
     tm.write_features(ragged, samples.ragged(200_000))
     samples.write_photos(photos, 1000)
     samples.write_in_mixed_key_order(foreign, *digits)
+    tm.write_images(large := folder / "large", *samples.noise(2000, (224, 224, 3)))
+    one_by_one = tuned.records([str(mnist)]).map(tm.decode_example, tuned.AUTOTUNE)
     few = digits[0][:100], np.arange(100) % 10
     tm.write_images(hundred, *few)
 
@@ -124,9 +126,11 @@ def measure(folder: Path) -> Iterator[Result | str]:
         "Streamed MNIST": tm.input_fn(mnist, preload=False, num_epochs=5),
         "Streamed MNIST, gzip": tm.input_fn(gzip, preload=False, num_epochs=3),
         "Streamed 32x32x3": tm.input_fn(colour, preload=False, num_epochs=3),
+        "Streamed 224x224x3": tm.input_fn(large, preload=False),
         "Streamed ragged features": tm.read_features(ragged, preload=False),
         "Streamed JPEG photos": tm.input_fn(photos, preload=False, image_size=224),
         "Preloaded 32x32x3, batch 1024": tm.input_fn(colour, 1024, num_epochs=5),
+        "`decode_example`": tuned.variants(one_by_one.batch(128))[" untuned"],
     }.items():
         yield f"| {what} | {_native(tuned.in_function(dataset), folder)} |"
     for what, job in {
@@ -134,6 +138,7 @@ def measure(folder: Path) -> Iterator[Result | str]:
         "The first batch of MNIST, streamed": lambda: next(iter(tm.input_fn(mnist, preload=False))),
         "One epoch, no manifest, from the call": lambda: tuned.in_python(tm.input_fn(foreign))(),
         "One epoch, ragged, from the call": lambda: tuned.in_python(tm.read_features(ragged))(),
+        "Preloaded MNIST, Python loop": tuned.in_python(tm.input_fn(mnist, num_epochs=5)),
         "`Records.batches`, MNIST, 10 epochs": epochs(mnist, num_epochs=10),
         "`Records.batches`, 32x32x3, 5 epochs": epochs(colour, num_epochs=5),
         "`Records.batches`, a million 8x8x1": epochs(tiny),
