@@ -250,6 +250,7 @@ def test_grouped_compressed_table_is_shuffled_whole(csv, convert):
         ("a,b\n1,2\n3,\n", ["line 3", "'b' is empty", "record_defaults"]),
         ("a,b\n1,2\n3,N/A\n", ["line 3", "'N/A'"]),
         ("a,b\n" + "1,2\n" * 9 + "3,#DIV/0!\n", ["line 11", "#DIV/0!"]),
+        ("a,b\n1,2\n3,#VALUE!\n4,#REF!\n", ["line 3", "#VALUE!", "record_defaults"]),
         ("a;b\n1;1,234\n", ["line 2", "thousands"]),
         ("a,b\n1,$5.00\n", ["line 2", "formatted"]),
         ("a,b\n1,2\n3,4,5\n6,7\n", ["line 3", "3 cells"]),

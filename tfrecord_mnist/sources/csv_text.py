@@ -15,7 +15,10 @@ from tfrecord_mnist.sources import content
 
 NUMBER = r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)"
 # What R, spreadsheets and databases write in place of a number.
-MISSING = ("", "na", "n/a", "#n/a", "null", "none", "?", "-", "\\n")
+MISSING = (
+    *("", "na", "n/a", "null", "none", "?", "-", "\\n"),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+)
 MOST_LINE_BYTES = 2**26
 # In order of preference: a comma may also be a decimal mark, or part of a sentence.
 _DELIMITERS = "\t;|,"
