@@ -153,3 +153,15 @@ def test_the_buffer_holds_whichever_form_of_a_record_is_smaller(path, monkeypatc
 
     assert [spec.dtype for spec in seen] == [held]
     assert batch["x"].numpy().tolist() == [[1] * 500] * 10
+
+
+@pytest.mark.parametrize("values", [lambda n: [n], lambda n: [n] * (1 + n % 2)])
+def test_preloading_refuses_a_stale_shard_that_opening_cannot_tell(path, values):
+    rows = [{"x": values(n % 100)} for n in range(2000)]
+    tm.write_features(path, rows)
+    rows[500], rows[502] = rows[502], rows[500]  # Outside the fingerprint.
+    tm.write_features(path.with_name("other"), rows)
+    path.with_name("other").replace(path)
+
+    with pytest.raises(tm.DataError, match="other records than its manifest"):
+        tm.read_features(path)

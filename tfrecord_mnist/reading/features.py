@@ -31,7 +31,8 @@ def _check_specs(shards: ShardSet, specs: Mapping[str, Any]) -> None:
 def _payloads(shards: ShardSet, rows: range) -> np.ndarray:
     blocks = shards.blocks(rows.start, rows.stop)
     each = itertools.chain.from_iterable(block.payloads.tolist() for block in blocks)
-    return np.fromiter(each, object, len(rows))
+    # Not given the count, so that the blocks run to their end, where each shard is checked whole.
+    return np.fromiter(each, object)
 
 
 def read_features(
