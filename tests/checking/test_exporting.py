@@ -114,3 +114,9 @@ def test_failure_leaves_nothing(path, tmp_path):
         tm.export(path, tmp_path / "out")
 
     assert not (tmp_path / "out").exists()
+
+
+def test_a_bad_image_size_is_refused_even_where_the_records_give_their_own(path, tmp_path):
+    tm.write_images(path, np.zeros((2, 4, 4), np.uint8), [0, 1])
+    with pytest.raises(ValueError, match="image_size must be"):
+        tm.export(path, tmp_path / "out", image_size="4y4")

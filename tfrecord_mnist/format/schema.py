@@ -157,7 +157,8 @@ def infer(columns: Columns) -> dict[str, Feature]:
         # Some writers put JPEG bytes under the same keys. The length tells them apart.
         images = columns[RAW_IMAGE_KEY].values
         fits = sizes.min() > 0 and (sizes.prod(axis=0, dtype=float) == images.lengths).all()
-        if fits and not images[:1].tolist()[0].startswith(PNG_START):
+        head = images.data[images.starts[0] :][: min(images.lengths[0], len(PNG_START))]
+        if fits and head.tobytes() != PNG_START:
             shape = tuple(map(common, sizes))
             features[RAW_IMAGE_KEY] = Feature("bytes", "uint8", shape, shape_from=IMAGE_SHAPE_KEYS)
     return features

@@ -226,6 +226,7 @@ def find_layout(
     planar: bool | None = None,
 ) -> Layout:
     """Works out a set's layout, or raises a DataError that names the argument it needs."""
+    asked = parse_size(image_size)
     shards.require_records()
     if not shards.survey.examples:
         raise DataError(f"The records in {shards} are not tf.train.Examples. Use `Records.raw`.")
@@ -241,7 +242,7 @@ def find_layout(
     files = [file_shape(image) for image in images]
     shapes = set()
     for row, (image, shape) in enumerate(zip(images, files, strict=True)):
-        sizes = [int(sample[key][row]) for key in size_keys] or parse_size(image_size)
+        sizes = [int(sample[key][row]) for key in size_keys] or asked
         shape = shape or (_fitting_shape(len(image), sizes) if sizes else None)
         if shape is None:
             problem = (
