@@ -21,10 +21,10 @@ RAGGED_SPECS = {
 def _mnist(path: Path) -> Iterator[Result]:
     count = tm.write_images(path, *samples.mnist()).count
     source = tuned.records([str(path)])
-    for size, target in [(128, 4), (1024, 8)]:
+    for size, target in [(128, 5), (1024, 10)]:
         preloaded, what = tm.input_fn(path, size, num_epochs=10), f"`input_fn`, batch {size}"
         streamed = tm.input_fn(path, size, num_epochs=10, preload=False)
-        ours = {what: (preloaded, target), f"{what}, `preload=False`": (streamed, 1.5)}
+        ours = {what: (preloaded, target), f"{what}, `preload=False`": (streamed, 2)}
         yield from tuned.compare_all(
             ours, tuned.raw_images(source, MNIST_SHAPE, size, 10), 10 * count
         )
@@ -41,7 +41,7 @@ def _mnist(path: Path) -> Iterator[Result]:
             {
                 "ours": lambda preload=preload: next(iter(tm.input_fn(path, preload=preload))),
                 "theirs": lambda: next(
-                    iter(tuned.raw_images(source, MNIST_SHAPE, 128, 1)[" untuned"])
+                    iter(tuned.soonest(tuned.raw_images(source, MNIST_SHAPE, 128, 1)))
                 ),
             }
         )

@@ -35,7 +35,7 @@ def _installed(module: str) -> bool:
 def measure(folder: Path) -> Iterator[Result | str]:
     path = folder / "train.tfrecords"
     count = tm.write_images(path, *samples.mnist()).count
-    yield batches("MNIST, 10 epochs", path, samples.MNIST_SHAPE, 10, 8)
+    yield batches("MNIST, 10 epochs", path, samples.MNIST_SHAPE, 10, 10)
     yield batches("MNIST, one epoch", path, samples.MNIST_SHAPE, 1, None)
     yield batches("MNIST, `preload=False`", path, samples.MNIST_SHAPE, 3, None, preload=False)
     for peer in ("tfrecord", "array_record", "nvidia.dali"):

@@ -70,7 +70,7 @@ def _in_keras(dataset: tf.data.Dataset) -> Callable[[], int]:
 
 def _from_the_call(what: str, path: Path, ours: Callable, theirs: Callable) -> Result:
     """Times building a pipeline and one epoch of it in a Python loop."""
-    runners = {"ours": ours, "theirs": lambda: theirs(tuned.records([str(path)]))[" untuned"]}
+    runners = {"ours": ours, "theirs": lambda: tuned.soonest(theirs(tuned.records([str(path)])))}
     times = race({name: lambda f=f: tuned.in_python(f())() for name, f in runners.items()})
     return Result(
         f"{what}, from the call to the end of one epoch", "tuned tf.data", 0, *times.values(), 1

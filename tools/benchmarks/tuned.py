@@ -41,6 +41,13 @@ def variants(dataset: tf.data.Dataset, name: str = "") -> Variants:
     return {f"{name} autotuned": ready, f"{name} untuned": ready.with_options(off)}
 
 
+def soonest(built: Variants) -> tf.data.Dataset:
+    """Returns the variant that starts first: untuned, and without the graph rewrites."""
+    off = tf.data.Options()
+    off.experimental_optimization.apply_default_optimizations = False
+    return built[" untuned"].with_options(off)
+
+
 def records(files: Sequence[str], compression: str = "") -> tf.data.Dataset:
     return tf.data.TFRecordDataset(list(files), compression, buffer_size=2**18)
 

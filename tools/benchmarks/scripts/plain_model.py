@@ -20,7 +20,9 @@ def parse(batch):
 
 
 def batches(records):
-    return records.batch(128).map(parse, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+    # Scoring is free to choose its batch, and small images go faster in large ones.
+    size = 1024 if job != "train" and shape[0] <= 8 else 128
+    return records.batch(size).map(parse, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
 
 
 path = f"{folder}/train.tfrecords"
