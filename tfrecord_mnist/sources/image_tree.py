@@ -82,6 +82,44 @@ class _Skipped:
         return [f"Skipped {what}: {self.count:,} ({shown}{more})."] if self.count else []
 
 
+def _scan(
+    path: str, others: _Skipped, empty: _Skipped, above: frozenset[str] = frozenset()
+) -> _Folder:
+    """Walks a folder, following links, and counts the other files and the empty folders."""
+    real = os.path.realpath(path)
+    if real in above:
+        raise DataError(f"{path} is a link to a folder above it. Remove the link.")
+    pictures, folders = [], []
+    with os.scandir(path) as entries:
+        for entry in entries:
+            if naming.is_clutter(entry.name) or entry.name == naming.CLASS_NAMES_FILE:
+                continue
+            if entry.is_dir():
+                folders.append(entry.name)
+            elif naming.is_picture_name(entry.name):
+                pictures.append(os.fsencode(entry.name))
+            else:
+                others.add(entry.path)
+    pictures.sort()
+    folder = _Folder(path, np.array(pictures, "S"), {})
+    for name in sorted(folders, key=os.fsencode):
+        child = _scan(os.path.join(path, name), others, empty, above | {real})
+        if child.count:
+            folder.children[name] = child
+        else:
+            empty.add(child.path)
+    return folder
+
+
+def pictures_under(folder: str) -> list[str]:
+    """Returns the images that `convert` sees, sorted, each folder's before its subfolders'."""
+    return [
+        os.path.join(each.path, os.fsdecode(name))
+        for each in _scan(folder, _Skipped(), _Skipped()).walk()
+        for name in each.pictures.tolist()
+    ]
+
+
 def _joined(folders: list[tuple[_Folder, int]], *, labelled: bool) -> Files:
     sizes = [len(folder.pictures) for folder, _ in folders]
     return Files(
@@ -170,7 +208,7 @@ class Tree:
     def __init__(self, root: str) -> None:
         self._others, self._empty, self._loose = _Skipped(), _Skipped(), _Skipped()
         self.notes: list[str] = []
-        top = self._scan(root, frozenset())
+        top = _scan(root, self._others, self._empty)
         if not top.count:
             raise DataError(f"There are no images in {root}. Check the path.")
         tops = self._split_folders(top)
@@ -186,31 +224,6 @@ class Tree:
         self.notes += self._others.notes("files that are no images", root)
         self.notes += self._empty.notes("folders without images", root)
         self.notes += self._loose.notes("images outside any class folder", root)
-
-    def _scan(self, path: str, above: frozenset[str]) -> _Folder:
-        real = os.path.realpath(path)
-        if real in above:
-            raise DataError(f"{path} is a link to a folder above it. Remove the link.")
-        pictures, folders = [], []
-        with os.scandir(path) as entries:
-            for entry in entries:
-                if naming.is_clutter(entry.name) or entry.name == naming.CLASS_NAMES_FILE:
-                    continue
-                if entry.is_dir():
-                    folders.append(entry.name)
-                elif naming.is_picture_name(entry.name):
-                    pictures.append(os.fsencode(entry.name))
-                else:
-                    self._others.add(entry.path)
-        pictures.sort()
-        folder = _Folder(path, np.array(pictures, "S"), {})
-        for name in sorted(folders, key=os.fsencode):
-            child = self._scan(os.path.join(path, name), above | {real})
-            if child.count:
-                folder.children[name] = child
-            else:
-                self._empty.add(child.path)
-        return folder
 
     def _skip_loose(self, folder: _Folder) -> None:
         """Leaves out a few images that lie beside the folders, such as a preview."""
