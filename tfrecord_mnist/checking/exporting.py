@@ -64,7 +64,7 @@ def _as_file(image: np.ndarray | bytes, kind: str, name: str) -> bytes:
 def _write(job: _Job, kind: str, origin: str, first: int) -> int:
     for number, (path, image) in enumerate(job, start=first):
         data = _as_file(image, kind, f"Record {number:,} of {origin}")
-        with open(path, "xb") as file:
+        with storage.open_write(path, "x") as file:
             file.write(data)
     return len(job)
 
@@ -151,7 +151,7 @@ def export(
     PNG, converting the folder gives the same pixels, labels and class names again.
 
     Args:
-        files: A path, a split's name, a glob, or a list of them.
+        files: A path, a split's name, a glob, a folder, or a list of them.
         to: A new or empty local folder. After an error it is as it was.
         format: "png" or "jpg". A stored file of that format is copied unchanged.
         flat: Whether to put all files in `to` itself.

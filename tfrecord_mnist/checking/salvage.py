@@ -125,7 +125,7 @@ class _Walk:
             raise
         except DataError:
             # Searching takes random access, so the rest happens in an inflated copy.
-            with tempfile.TemporaryFile() as copy:
+            with storage.errors_naming(tempfile.gettempdir()), tempfile.TemporaryFile() as copy:
                 faults = inflate_all(self._path, compressed, copy)
                 copy.flush()
                 yield from self.to_the_end(cast(BinaryIO, copy), copy.tell())

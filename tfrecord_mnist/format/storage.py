@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, Literal, cast
 
 PathLike = str | os.PathLike[str]
 
@@ -94,13 +94,39 @@ def read_bytes(path: str) -> bytes:
         return file.read()
 
 
+@contextlib.contextmanager
+def errors_naming(path: str) -> Iterator[None]:
+    """Adds the path to errors that lack one, as those of a full disk do."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename is None:
+            error.filename = path
+        raise
+
+
+class _LocalWriter(io.FileIO):
+    def write(self, data: Any) -> int:
+        with errors_naming(os.fsdecode(self.name)):
+            return super().write(data)
+
+    def close(self) -> None:
+        with errors_naming(os.fsdecode(self.name)):
+            super().close()
+
+
+def open_write(path: str | bytes, mode: Literal["w", "x"] = "w") -> BinaryIO:
+    """Opens a local file for writing. Errors name it, whichever thread meets them."""
+    return io.BufferedWriter(_LocalWriter(path, mode))
+
+
 def write_bytes(path: str, data: bytes) -> None:
     """Writes a whole file and waits until it is on disk."""
     if has_scheme(path):
         with with_os_errors(path) as gfile, gfile.GFile(path, "wb") as file:
             file.write(data)
     else:
-        with open(path, "wb") as file:
+        with open_write(path) as file:
             file.write(data)
         sync(path)
 
@@ -110,7 +136,12 @@ def sync(path: str) -> None:
     if not has_scheme(path):
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            with errors_naming(path):
+                os.fsync(descriptor)
+        except OSError as error:
+            # Some network and virtual file systems cannot sync a folder at all.
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP) or not os.path.isdir(path):
+                raise
         finally:
             os.close(descriptor)
 
@@ -144,6 +175,14 @@ def is_file(path: str) -> bool:
     return exists(path) and not is_folder(path) if has_scheme(path) else os.path.isfile(path)
 
 
+def refuse_dangling_link(path: str) -> None:
+    if os.path.islink(path) and not os.path.exists(path):
+        raise FileNotFoundError(
+            f"{path} is a link to {os.readlink(path)}, which is missing. Restore that, or remove "
+            "the link."
+        )
+
+
 def list_folder(path: str) -> list[str]:
     """Returns the sorted names in a folder; none if there is no such folder."""
     try:
@@ -156,6 +195,10 @@ def list_folder(path: str) -> list[str]:
 
 
 def glob(pattern: str) -> list[str]:
+    """Returns the matches. A folder that exists is taken as it stands, not as a pattern."""
+    folder, name = split(pattern)
+    if is_folder(folder):
+        pattern = os.path.join(local_glob.escape(folder), name)
     if has_scheme(pattern):
         with contextlib.suppress(FileNotFoundError), with_os_errors(pattern) as gfile:
             return gfile.glob(pattern)

@@ -27,7 +27,7 @@ class Engine:
 
 @contextlib.contextmanager
 def _open_numpy(path: str, compressed: str | None) -> Iterator[Sink]:
-    with open(path, "wb") as file:
+    with storage.open_write(path) as file:
         deflate = compression.compressor(compressed) if compressed else None
 
         def write(block: framing.Block) -> None:
