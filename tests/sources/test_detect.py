@@ -64,7 +64,7 @@ def test_command_reports_bad_input_in_one_line_and_leaves_the_output(folder, tmp
 
 
 def test_default_conversion_loads_no_other_sources_library(tmp_path):
-    heavy = "{'tensorflow', 'pyarrow', 'PIL', 'pooch'}"
+    heavy = "{'tensorflow', 'pyarrow', 'PIL', 'requests'}"
     program = (
         f"import sys, tfrecord_mnist as tm; tm.convert('.'); print({heavy} & set(sys.modules))"
     )

@@ -1,4 +1,5 @@
 import dataclasses
+import gzip
 import hashlib
 import http.server
 import io
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tfrecord_mnist.sources import bundled, catalogue
+from tfrecord_mnist.sources import bundled, catalogue, downloads
 
 from helpers import numbered_images
 
@@ -20,7 +21,7 @@ IMAGES, LABELS = numbered_images(6, (3, 2)), np.arange(1, 7, dtype=np.uint8)
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
-    """Serves `files` under /good/, and fails in another way under each other folder."""
+    """Serves `files` under /good/, and in another way, or not at all, under other folders."""
 
     def do_GET(self):
         self.server.asked.append(self.path)
@@ -28,7 +29,15 @@ class Handler(http.server.BaseHTTPRequestHandler):
         data = b"<html>Sign in</html>" if mirror == "wrong" else self.server.files[name]
         self.send_response({"gone": 404, "moved": 302}.get(mirror, 200))
         self.send_header("Location", f"/good/{name}")
-        self.send_header("Content-Length", len(data))
+        if mirror in ("marked", "wrapped"):
+            data = gzip.compress(data) if mirror == "wrapped" else data
+            self.send_header("Content-Encoding", "gzip")
+        if mirror == "chunked":
+            parts = [data[at : at + 2048] for at in range(0, len(data), 2048)]
+            data = b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in [*parts, b""])
+            self.send_header("Transfer-Encoding", "chunked")
+        else:
+            self.send_header("Content-Length", len(data))
         self.end_headers()
         self.wfile.write(data[:10] if mirror == "cut" else data)
 
@@ -107,13 +116,39 @@ def test_every_entry_converts_and_is_fetched_once(publish, server, convert, tmp_
     assert bool(converted.result.class_names) != unnamed
 
 
-def test_mnist_from_ones_own_mirror_passes_the_published_checksums(server, convert):
+@pytest.mark.parametrize("mirror", ["good", "chunked", "marked"])
+def test_mnist_from_ones_own_mirror_passes_the_published_checksums(server, convert, mirror):
     server.files = {path.name: path.read_bytes() for path in Path(bundled.FOLDER).glob("*.gz")}
 
-    converted = convert(None, source_url=f"{server.url}/good")
+    converted = convert(None, source_url=f"{server.url}/{mirror}")
 
     assert len(server.asked) == 4
     assert converted["test"]["label"][:5].tolist() == [7, 2, 1, 0, 4]
+
+
+def test_mirror_may_compress_a_file_once_more(publish, server, convert):
+    converted = convert(publish("kmnist"), source_url=f"{server.url}/wrapped")
+
+    assert_array_equal(converted["test"]["label"], LABELS)
+
+
+def test_mirror_that_sends_too_much_is_given_up(publish, refused, monkeypatch, tmp_path):
+    monkeypatch.setattr(downloads, "_MOST_BYTES", 20)
+
+    refused(publish("kmnist"), "far more")
+
+    assert os.listdir(tmp_path / "cache/kmnist") == []
+
+
+@pytest.mark.parametrize("name", ["kmnist", "cifar10"])
+def test_cached_files_can_be_shared_as_the_umask_allows(publish, convert, tmp_path, name):
+    before = os.umask(0o002)
+    try:
+        convert(publish(name))
+    finally:
+        os.umask(before)
+
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.glob("cache/*/*")} == {0o664}
 
 
 def test_next_mirror_is_tried_after_any_failure(publish, server, convert):

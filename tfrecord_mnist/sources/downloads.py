@@ -1,7 +1,7 @@
 """Fetching a catalogue entry into the cache. Only files with the right SHA-256 are kept."""
 
 import contextlib
-import logging
+import hashlib
 import os
 import re
 import shutil
@@ -9,9 +9,11 @@ import tarfile
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from typing import IO, BinaryIO
 
-import pooch
+import platformdirs
+import requests
+import urllib3
 
 from tfrecord_mnist.format import storage
 from tfrecord_mnist.format.errors import DataError
@@ -21,63 +23,67 @@ CACHE_VARIABLE = "TFRECORD_MNIST_CACHE"
 _TIMEOUT_SECONDS = 30
 # Twice the largest file of the catalogue.
 _MOST_BYTES = 2**30
-
-
-class _Meter:
-    """Has the shape of a tqdm bar, which is how pooch reports progress."""
-
-    def __init__(self, progress: base.Progress) -> None:
-        self._progress, self._done, self.total = progress, 0, 0
-
-    def update(self, count: int) -> None:
-        self._done += count
-        if self._done > _MOST_BYTES:
-            raise OSError("it sends far more than the file's size")
-        self._progress(self._done, max(self.total, self._done))
-
-    def reset(self) -> None:
-        self._done = 0
-
-    def close(self) -> None:
-        pass
+_CHUNK_BYTES = 2**18
 
 
 @contextlib.contextmanager
-def _silenced(logger: logging.Logger) -> Iterator[None]:
-    """Keeps pooch from printing addresses, which may hold a password."""
-    was, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = was
+def _staged(path: str) -> Iterator[BinaryIO]:
+    """Gives a new file, with the umask's mode, that gets this path only if all goes well."""
+    folder, name = os.path.split(path)
+    with tempfile.TemporaryDirectory(dir=folder) as staging:
+        with storage.open_write(part := os.path.join(staging, name)) as file:
+            yield file
+        storage.sync(part)
+        os.replace(part, path)
 
 
-def _reason(error: Exception) -> str:
-    if (response := getattr(error, "response", None)) is not None:
-        return f"HTTP {response.status_code}"
-    if "hash" in str(error) and not isinstance(error, OSError):
-        return "it sent another file, with the wrong SHA-256"
-    return str(error) if type(error) is OSError else type(error).__name__
+def _is_cached(path: str, sha256: str) -> bool:
+    digest = hashlib.sha256()
+    with contextlib.suppress(FileNotFoundError), storage.open_read(path) as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            digest.update(chunk)
+    return digest.hexdigest() == sha256
 
 
-def _fetch(name: str, sha256: str, mirrors: Sequence[str], folder: str, progress: Any) -> str:
+def _download(url: str, sha256: str, file: BinaryIO, progress: base.Progress) -> None:
+    # "Content-Encoding: gzip" may describe a .gz file as it is, or a further layer around it.
+    for decode in (False, True):
+        digest = hashlib.sha256()
+        file.truncate(file.seek(0))
+        with requests.get(
+            url, headers={"Accept-Encoding": "identity"}, stream=True, timeout=_TIMEOUT_SECONDS
+        ) as response:
+            if not response.ok:
+                raise DataError(f"HTTP {response.status_code}")
+            total = int(response.headers.get("Content-Length", 0))
+            for chunk in response.raw.stream(_CHUNK_BYTES, decode_content=decode):
+                file.write(chunk)
+                digest.update(chunk)
+                if (done := file.tell()) > _MOST_BYTES:
+                    raise DataError("it sends far more than the file's size")
+                progress(done, max(total, done))
+        if digest.hexdigest() == sha256:
+            return
+        if "Content-Encoding" not in response.headers:
+            break
+    raise DataError("it sent another file, with the wrong SHA-256")
+
+
+def _fetch(
+    name: str, sha256: str, mirrors: Sequence[str], folder: str, progress: base.Progress
+) -> str:
     path, failures = os.path.join(folder, name), []
-    if os.path.exists(path):
-        if pooch.file_hash(path) == sha256:
-            return path
-        os.remove(path)
+    if _is_cached(path, sha256):
+        return path
     for mirror in mirrors:
-        downloader = pooch.HTTPDownloader(
-            progressbar=_Meter(progress), chunk_size=2**18, timeout=_TIMEOUT_SECONDS
-        )
         try:
-            with _silenced(pooch.get_logger()):
-                pooch.retrieve(
-                    f"{mirror.rstrip('/')}/{name}", sha256, name, folder, downloader=downloader
-                )
+            with _staged(path) as file:
+                _download(f"{mirror.rstrip('/')}/{name}", sha256, file, progress)
             return path
-        except (OSError, ValueError) as error:
-            failures.append(f"{re.sub('//[^/]*@', '//', mirror)} ({_reason(error)})")
+        except (ValueError, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            # Other messages than ours may quote the address, with its password.
+            reason = error if isinstance(error, DataError) else type(error).__name__
+            failures.append(f"{re.sub('//[^/]*@', '//', mirror)} ({reason})")
     raise OSError(
         f"Could not download {name} from {' or '.join(failures)}. Try again, name another mirror "
         f"with source_url, or put the file in {folder}."
@@ -101,11 +107,8 @@ def _extract(archive: str, wanted: Sequence[str], folder: str) -> None:
     missing = {name for name in wanted if not os.path.exists(os.path.join(folder, name))}
     for member, stream in _members(archive) if missing else ():
         if (name := member.rpartition("/")[2]) in missing:
-            with tempfile.TemporaryDirectory(dir=folder) as staging:
-                with open(part := os.path.join(staging, name), "wb") as file:
-                    shutil.copyfileobj(stream, file)
-                storage.sync(part)
-                os.replace(part, os.path.join(folder, name))
+            with _staged(os.path.join(folder, name)) as file:
+                shutil.copyfileobj(stream, file)
             missing.remove(name)
     if missing:
         raise DataError(f"{archive} holds no {min(missing)}. Unpack it, and name that folder.")
@@ -126,7 +129,9 @@ def fetch(
                 "source_url must begin with http:// or https://. For files on this machine, name "
                 "their folder as the source."
             )
-    cache = cache_dir or os.environ.get(CACHE_VARIABLE) or pooch.os_cache("tfrecord_mnist")
+    cache = (
+        cache_dir or os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("tfrecord_mnist")
+    )
     folder = os.path.join(storage.absolute(cache), entry.folder)
     os.makedirs(folder, exist_ok=True)
     paths = [_fetch(name, sha, mirrors, folder, progress) for name, sha in entry.files.items()]
