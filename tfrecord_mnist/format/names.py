@@ -6,10 +6,41 @@ import zlib
 SUFFIX = ".tfrecords"
 # Present while a folder's files are being replaced.
 MARK = "_updating.json"
+SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "validation"),
+    **dict.fromkeys(["test", "testing", "t10k"], "test"),
+}
 
 _SHARD = re.compile(r"(.*)-([0-9]{5,9})-of-([0-9]{5,9})((?:\..*)?)", re.DOTALL)
 _COMPANION = re.compile(r"_([^.]*)\.(?:manifest|index)([^.]*)\.(?:json|bin)")
 _STAGING = re.compile(r"_staging-[0-9a-f]{8}")
+_USUAL = re.compile(
+    r"([^.].*\.(tfrecords?|tfrec|tfr|records?)(-[0-9]+-of-[0-9]+|\.[0-9]+)?"
+    r"|[^.]+-[0-9]{5}-of-[0-9]{5})(\.gz|\.z|\.zz|\.zlib)?",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+def is_usual(name: str) -> bool:
+    """Tells whether a name is a usual one for a TFRecord file.
+
+    >>> is_usual("train-00000-of-01024"), is_usual("a.tfr.gz")
+    (True, True)
+    >>> is_usual("train.tfrecords.idx"), is_usual("checkpoint.data-00000-of-00001")
+    (False, False)
+    """
+    return _USUAL.fullmatch(name) is not None
+
+
+def split_mentioned(name: str) -> str | None:
+    """Returns "train", "validation" or "test", if a name has a word for just one of them.
+
+    >>> split_mentioned("mnist_test.csv"), split_mentioned("val00.tfrec"), split_mentioned("latest")
+    ('test', 'validation', None)
+    """
+    found = {SPLIT_WORDS.get(word) for word in re.findall("t10k|[a-z]+", name.lower())} - {None}
+    return found.pop() if len(found) == 1 else None
 
 
 def shard_name(split: str, *, index: int, num_shards: int) -> str:
@@ -122,6 +153,11 @@ def staging_name(token: str) -> str:
 
 def is_staging(name: str) -> bool:
     return _STAGING.fullmatch(name) is not None
+
+
+def is_data(name: str) -> bool:
+    """Tells whether a name is neither hidden nor part of a split's bookkeeping."""
+    return not (name.startswith(".") or is_staging(name) or is_companion(name))
 
 
 def is_plain(name: str) -> bool:

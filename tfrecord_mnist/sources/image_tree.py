@@ -264,6 +264,12 @@ class Tree:
         """Returns each class folder's label, and sets the class names."""
         parts = {text: match for text in classes if (match := _NUMBERED.fullmatch(text))}
         own = {text: int(match[1]) for text, match in parts.items()}
+        if len(own) == len(classes):
+            # Unless the numbers are known to be labels, 5_euro and 5_dollar are two classes.
+            spellings = {match[1]: text for text, match in sorted(parts.items())}
+            naming.refuse_shared_numbers(
+                own if numbered else {text: own[text] for text in spellings.values()}
+            )
         # As in 0_cat and 1_dog; but not in 5_euro and 20_euro.
         counted = sorted(own.values()) in [[*range(n, n + len(own))] for n in (0, 1)]
         if len(own) == len(classes) and (numbered or counted):

@@ -7,17 +7,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tfrecord_mnist.format import storage
+from tfrecord_mnist.format import names, storage
 from tfrecord_mnist.format.errors import DataError
 from tfrecord_mnist.sources import base
 
 # Beside numbered class folders or flat files: a JSON object from label to class name.
 CLASS_NAMES_FILE = "class_names.json"
-SPLIT_WORDS = {
-    **dict.fromkeys(["train", "training"], base.TRAIN),
-    **dict.fromkeys(["val", "valid", "validation"], base.VALIDATION),
-    **dict.fromkeys(["test", "testing", "t10k"], base.TEST),
-}
+SPLIT_WORDS = names.SPLIT_WORDS
 LABEL_NUMBER = r"-?[0-9]{1,18}"
 _PICTURE = re.compile(
     r".+\.(png|jpe?g|jpe|jfif|bmp|gif|p[bgpn]m|tiff?|webp|avif|hei[cf])", re.IGNORECASE | re.DOTALL
@@ -57,9 +53,8 @@ def split_in(path: str) -> str | None:
     >>> split_in("/a/mnist_test.csv"), split_in("/a/val00.tfrec"), split_in("/a/latest.csv")
     ('test', 'validation', None)
     """
-    name = os.path.basename(path).lower()
-    found = {SPLIT_WORDS.get(word) for word in re.findall("t10k|[a-z]+", name)} - {None}
-    return found.pop() if len(found) == 1 else split_of_folder(storage.split(path)[0])
+    folder, name = storage.split(path)
+    return names.split_mentioned(name) or split_of_folder(folder)
 
 
 def by_split(paths: list[str]) -> tuple[dict[str, list[str]], list[str]]:
@@ -107,13 +102,26 @@ def as_text(name: str) -> str:
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 
-def number_classes(names: Iterable[str]) -> tuple[dict[str, int], dict[int, str]]:
+def refuse_shared_numbers(numbers: dict[str, int]) -> None:
+    """Refuses class names that stand for one number, and so may be one class or two."""
+    first: dict[int, str] = {}
+    for name, number in sorted(numbers.items()):
+        if first.setdefault(number, name) != name:
+            raise DataError(
+                f"The classes {first[number]!r} and {name!r} both stand for the number {number}. "
+                "If they are one class, spell them alike; else rename one."
+            )
+
+
+def number_classes(classes: Iterable[str]) -> tuple[dict[str, int], dict[int, str]]:
     """Returns each name's label, and the class names by label. Numbers stand for themselves.
 
     >>> number_classes(["dog", "cat"]), number_classes(["10", "2"])
     (({'cat': 0, 'dog': 1}, {0: 'cat', 1: 'dog'}), ({'10': 10, '2': 2}, {}))
     """
-    distinct = sorted(set(names))
+    distinct = sorted(set(classes))
+    if all(re.fullmatch(rf"{LABEL_NUMBER}|\+[0-9]{{1,18}}", name) for name in distinct):
+        refuse_shared_numbers({name: int(name) for name in distinct})
     if all(re.fullmatch(LABEL_NUMBER, name) for name in distinct):
         return {name: int(name) for name in distinct}, {}
     return {name: label for label, name in enumerate(distinct)}, dict(enumerate(distinct))
@@ -126,13 +134,13 @@ def number_labels(labels: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray],
     found = {}
     for split, each in labels.items():
         distinct, which = np.unique(each, return_inverse=True)
-        names = [
+        texts = [
             name.decode(errors="backslashreplace") if isinstance(name, bytes) else str(name)
             for name in distinct.tolist()
         ]
-        found[split] = names, which
-    numbers, class_names = number_classes(name for names, _ in found.values() for name in names)
+        found[split] = texts, which
+    numbers, class_names = number_classes(name for texts, _ in found.values() for name in texts)
     return {
-        split: np.array([numbers[name] for name in names])[which]
-        for split, (names, which) in found.items()
+        split: np.array([numbers[name] for name in texts])[which]
+        for split, (texts, which) in found.items()
     }, class_names
