@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfrecord_mnist.checking import auditing, selecting
+from tfrecord_mnist.checking import auditing
 from tfrecord_mnist.checking.opened import Opened
 from tfrecord_mnist.format import decoding, finding, schema, storage
 from tfrecord_mnist.format.columns import ABSENT
@@ -168,7 +168,7 @@ def _layout(shards: ShardSet, options: dict[str, Any]) -> tuple[Layout | DataErr
 def _report(
     selection: finding.Selection, opened: Opened, first: int, options: dict[str, Any]
 ) -> SplitReport:
-    shards, whole = opened.shards, selecting.is_whole(selection)
+    shards, whole = opened.shards, selection.is_whole
     present, survey = _counts(shards, partial=bool(selection.manifest) and not whole)
     features: dict[str, schema.Feature] = shards.survey.features
     tally = survey.tallies.get(opened.label_key or "")
@@ -227,7 +227,7 @@ def inspect(
     named = {"image_key": image_key, "label_key": label_key, "image_size": size, "planar": planar}
     given: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
     reports, splits, refusals = [], [], []
-    for selection in selecting.select(files):
+    for selection in finding.find_splits(files):
         shards = ShardSet(selection)
         layout, options = _layout(shards, given)
         if isinstance(layout, DataError):

@@ -25,7 +25,7 @@ def _run(flags: argparse.Namespace) -> None:
 def add_commands(commands: Any) -> None:
     parser = terminal.add_command(commands, "export", _run, _DESCRIPTION)
     add = parser.add_argument
-    add("files", nargs="+", metavar="FILES", help="paths, split names or globs")
+    add("files", nargs="+", metavar="FILES", help="files, split names, globs or folders")
     add("--to", required=True, metavar="DIR", help="a new or empty folder")
     add("--format", type=str.lower, choices=["png", "jpg"], default="png", help="(default: png)")
     add("--flat", action="store_true", help="no class folders, only names like train_12_5.png")

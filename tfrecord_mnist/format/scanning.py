@@ -66,10 +66,10 @@ def compression_of(path: str) -> str | None:
         return compression.detect(file.read(framing.HEADER_BYTES))
 
 
-def starts_with_record(path: str, compressed: str | None) -> bool:
-    """Tells whether a file begins with a sound record header."""
+def starts_with_record(path: str) -> bool:
+    """Tells whether a file, compressed or not, begins with a valid record header."""
     with contextlib.suppress(DataError), storage.open_read(path) as file:
-        head = compression.inflated(file, compressed, path).read(framing.HEADER_BYTES)
+        head = compression.inflated(file, compression_of(path), path).read(framing.HEADER_BYTES)
         return framing.announced_length(head) is not None
     return False
 

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfrecord_mnist.format import finding, scanning, storage
+from tfrecord_mnist.format import finding, names, recognising, storage
 from tfrecord_mnist.format.errors import DataError
-from tfrecord_mnist.sources import base, bundled, catalogue, content, idx, naming, tfrecords
+from tfrecord_mnist.sources import base, bundled, catalogue, content, idx, naming
 
 # Each `source_type`'s module, which is imported only for a source of that kind.
 MODULES = {
@@ -25,7 +25,7 @@ _BY_NAME: dict[str, Callable[[str], object]] = {
     "csv": re.compile(r"(?is).+\.(csv|tsv)(\.gz|\.xz)?").fullmatch,
     "binary": re.compile(r"(?is)[^_].*\.bin(\.gz|\.xz)?").fullmatch,
     "npz": re.compile(r"(?is).+\.npz").fullmatch,
-    "tfrecords": tfrecords.is_named_so,
+    "tfrecords": names.is_usual,
     "images": naming.is_picture_name,
 }
 _BINARY_OPTIONS = {"header_bytes", "label_bytes", "planar"}
@@ -39,15 +39,8 @@ def _kind_by_name(name: str) -> str | None:
 
 
 def _kind_of_file(path: str, options: dict[str, Any]) -> str:
-    if _BINARY_OPTIONS & options.keys():
-        return "binary"
-    kind = _kind_by_name(os.path.basename(path))
-    if kind == "idx" or not storage.exists(path):
-        return kind or "tfrecords"
-    content.require_file(path)
-    if scanning.starts_with_record(path, scanning.compression_of(path)):
-        return "tfrecords"
-    if kind:
+    """Returns the kind of a file that is not TFRecords."""
+    if kind := _kind_by_name(os.path.basename(path)):
         return kind
     head = content.head_of(path)
     if idx.starts_so(head):
@@ -116,18 +109,22 @@ def _in_folder(folder: str, asked: str | None) -> tuple[str, list[str]]:
         return asked, [folder]
     if "idx" in files and asked in (None, "idx"):
         return "idx", files["idx"]
-    for each in folders:
-        if os.path.basename(each).lower() in naming.SPLIT_WORDS:
-            for kind, paths in _listing(each)[0].items():
-                files.setdefault(kind, []).extend(paths if kind != "images" else [])
+    for each in recognising.split_folders(folder):
+        for kind, paths in _listing(each)[0].items():
+            files.setdefault(kind, []).extend(paths if kind != "images" else [])
+    loose = files.pop("images", [])
+    # A few pictures beside data files are previews, and a table beside images describes them.
+    of_images = not asked and (len(loose) > 100 or any(map(_has_images, folders)))
+    if asked in (None, "tfrecords") and not of_images:
+        records = set(recognising.files_in(folder))
+        files = {k: rest for k, some in files.items() if (rest := sorted(set(some) - records))}
+        files |= {"tfrecords": sorted(records)} if records else {}
     if asked:
         visible = [os.path.join(folder, name) for name, inside in _entries(folder) if not inside]
         if not files.get(asked) and not visible:
             raise DataError(f"There are no {asked} files in {folder}. Check the path.")
         return asked, files.get(asked) or sorted(visible)
-    loose = files.pop("images", [])
-    # A few pictures beside data files are previews, and a table beside images describes them.
-    if len(loose) > 100 or (loose and not files) or any(map(_has_images, folders)):
+    if of_images or (loose and not files):
         files["images"] = [folder]
     if len(files) > 1 and "csv" in files and not any(map(naming.split_in, files["csv"])):
         del files["csv"]
@@ -148,44 +145,81 @@ def _in_folder(folder: str, asked: str | None) -> tuple[str, list[str]]:
 
 def _expanded(path: str) -> list[str]:
     """Returns the files that an argument means. A name that exists is never a pattern."""
+    storage.refuse_dangling_link(path)
     if storage.exists(path):
         return [path]
     folder, name = storage.split(path)
-    if name in finding.splits_in(folder):
-        return [path]
-    # Where the folder exists, its own name is taken as it stands.
-    pattern = re.sub(r"([*?[])", r"[\1]", folder) if storage.is_folder(folder) else folder
-    matches = storage.glob(os.path.join(pattern, name))
-    found = [match for match in matches if not storage.is_folder(match) or _is_idx(match)]
+    matches = [os.path.join(folder, shard) for shard in finding.splits_in(folder).get(name, ())]
+    found = [
+        match
+        for match in matches or storage.glob(path)
+        if _is_idx(match) or not (storage.is_folder(match) or _is_bookkeeping(match))
+    ]
     if not found:
         raise FileNotFoundError(
             f"There is no file or folder {path}. Check the path, or name one of "
             f"{', '.join(catalogue.ENTRIES)}."
         )
-    known = [match for match in found if _kind_by_name(os.path.basename(match))]
-    return sorted(known or found)
+    return sorted(found)
+
+
+def _is_bookkeeping(path: str) -> bool:
+    folder, name = storage.split(path)
+    return names.is_companion(name) or any(map(names.is_staging, (name, os.path.basename(folder))))
 
 
 def _is_idx(path: str) -> bool:
     return idx.is_named_so(os.path.basename(path))
 
 
-def _locate(paths: list[str], asked: str | None, options: dict[str, Any]) -> tuple[str, list[str]]:
+def _others_in(folder: str, taken: set[str], directory: str) -> Iterator[str]:
+    """Yields the files and subfolders of a folder from which nothing is taken, but for output."""
+    parents = {storage.split(path)[0] for path in taken}
+    for name, is_folder in _entries(folder):
+        path = os.path.join(folder, name)
+        is_output = path == directory or (folder == directory and name.endswith(names.SUFFIX))
+        if path in parents:
+            yield from _others_in(path, taken, directory)
+        elif not (path in taken or is_output or _is_bookkeeping(path)):
+            yield path + "/" * is_folder
+
+
+def _locate(
+    arguments: list[str], directory: str, asked: str | None, options: dict[str, Any]
+) -> tuple[str, list[str], list[str]]:
+    """Returns the kind of source, the paths to open it with, and those that are left out."""
+    asked = asked or ("binary" if _BINARY_OPTIONS & options.keys() else None)
+    data = [path for path in arguments if not _is_bookkeeping(path)] or arguments
+    meant = {argument: _expanded(argument) for argument in data}
+    folders = [path for path in meant if storage.is_folder(path) and not _is_idx(path)]
+    loose = [path for argument in meant if argument not in folders for path in meant[argument]]
+    records = set(recognising.among(loose) if asked in (None, "tfrecords") else ())
     by_kind: dict[str, list[str]] = {}
-    for path in (each for argument in paths for each in _expanded(argument)):
-        if storage.is_folder(path) and not _is_idx(path):
-            binary = "binary" if _BINARY_OPTIONS & options.keys() else None
-            kind, files = _in_folder(path, asked or binary)
-        else:
-            kind, files = asked or _kind_of_file(path, options), [path]
-        by_kind.setdefault(kind, []).extend(files)
+    others: list[str] = []
+    for argument, paths in meant.items():
+        if argument in folders:
+            kind, files = _in_folder(argument, asked)
+            by_kind.setdefault(kind, []).extend(files)
+            if kind != "images":  # That kind counts for itself.
+                others += _others_in(argument, set(files), directory)
+            continue
+        known = {p for p in paths if p in records or _kind_by_name(os.path.basename(p))}
+        for path in paths:
+            if known and path not in known:
+                others.append(path)
+                continue
+            content.require_file(path)
+            kind = "tfrecords" if path in records else asked or _kind_of_file(path, options)
+            by_kind.setdefault(kind, []).append(path)
     if len(by_kind) > 1:
         examples = " and ".join(f"{files[0]} ({kind})" for kind, files in by_kind.items())
         raise DataError(f"A source is of one kind, but this has {examples}. Convert them apart.")
     kind, files = by_kind.popitem()
     for path in files:
         content.require_file(path)
-    return kind, list(dict.fromkeys(files))
+    # A folder, glob or split's name also says which shards ought to be there.
+    paths = data if kind == "tfrecords" else list(dict.fromkeys(files))
+    return kind, paths, sorted(set(others) - set(files))
 
 
 def _opener(kind: str) -> Callable[..., base.Source]:
@@ -245,7 +279,7 @@ def _open(
         paths = [] if "source_url" in options else idx.files_in(directory)
         if not paths:
             return _open_named("mnist", base.Request("mnist", [], directory, progress), options)
-        kind, shown = "idx", directory
+        kind, shown, others = "idx", directory, list[str]()
     elif name := _catalogue_name(source, directory, options):
         return _open_named(name, base.Request(name, [], directory, progress), options)
     else:
@@ -255,11 +289,16 @@ def _open(
                 "mirror of the catalogue, use source_url."
             )
         arguments = finding.absolute_paths(source)
-        kind, paths = _locate(arguments, source_type, options)
+        kind, paths, others = _locate(arguments, directory, source_type, options)
         shown = naming.some(arguments, 2)
     request = base.Request(shown, paths, directory, progress)
     _check_options(kind, request, options)
-    return _opener(kind)(request, **options)
+    found = _opener(kind)(request, **options)
+    if not others:
+        return found
+    listed = naming.some(path.removeprefix(shown + "/") for path in others)
+    note = f"Skipped other files and folders: {len(others):,} ({listed})."
+    return dataclasses.replace(found, notes=[*found.notes, note])
 
 
 def open_source(
