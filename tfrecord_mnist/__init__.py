@@ -6,6 +6,9 @@ Each name below is imported on first use, so only the calls that need TensorFlow
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tfrecord_mnist import forking
+from tfrecord_mnist.model import backend
+
 if TYPE_CHECKING:
     from tfrecord_mnist.checking.exporting import export as export
     from tfrecord_mnist.checking.indexing import index as index
@@ -52,7 +55,10 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    with forking.held_off:
+        if name in ("evaluate", "predict", "train"):
+            backend.load_keras()
+        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -191,7 +191,7 @@ def test_drop_remainder_gives_a_static_batch_size(path):
         ({"drop_remainder": True}, "make no batch"),
         ({"preload": "yes"}, "preload"),
         ({"dtype": tf.float64}, "float32 or uint8"),
-        ({"seed": None}, "seed"),
+        ({"seed": 1.5}, "seed"),
     ],
 )
 def test_arguments_that_would_give_nothing_or_nonsense_are_refused(path, options, message):

@@ -7,6 +7,7 @@ import tempfile
 
 def load_tensorflow() -> None:
     """Imports TensorFlow and looks for devices. Set TF_CPP_MIN_LOG_LEVEL to see what it says."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"  # Importing TensorFlow imports Keras.
     if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
+import numpy.ma  # np.unique would import it on first use; see `forking`.
 
-from tfrecord_mnist.format import framing
+from tfrecord_mnist.format import framing, protos
 from tfrecord_mnist.format.columns import (
     ABSENT,
     KIND_TAGS,
@@ -279,8 +280,6 @@ def decode(block: framing.Block) -> Columns | None:
             return {key: _column(each) for key, each in found.items()}
         except _Unusual:
             pass
-    from tfrecord_mnist.format import protos  # Importing protobuf takes 25 ms.
-
     return protos.decode(block.payloads.tolist())
 
 

@@ -1,12 +1,14 @@
 """The shapes of images: as callers give them, and as the headers of image files state them."""
 
+import functools
 import io
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tfrecord_mnist import forking
 from tfrecord_mnist.format import limits
 
 if TYPE_CHECKING:
@@ -38,19 +40,23 @@ def parse_size(given: ImageSize, name: str = "image_size") -> tuple[int, ...]:
     return tuple(sizes)
 
 
+@functools.cache
+def _pillow() -> Any:
+    """Returns `PIL.Image` with all its plugins, which would otherwise be imported as files come."""
+    with forking.held_off:
+        from PIL import Image
+
+        Image.init()
+    return Image
+
+
 def open_file(data: bytes, formats: Sequence[str]) -> "ImageFile.ImageFile | None":
     """Reads the header of an image file in one of Pillow's formats; None for other bytes.
 
     `Image.open` would apply its own size limit before the package's.
     """
-    from PIL import Image
-
     for name in formats:
-        if name not in Image.OPEN:
-            Image.preinit()
-        if name not in Image.OPEN and (name != "WEBP" or data.startswith(b"RIFF")):
-            Image.init()  # This imports every plugin, which takes 30 ms.
-        opener, accepts = Image.OPEN.get(name, (None, None))
+        opener, accepts = _pillow().OPEN.get(name, (None, None))
         if opener and accepts and accepts(data[:16]) is True:
             return opener(io.BytesIO(data), "")
     return None
@@ -58,14 +64,12 @@ def open_file(data: bytes, formats: Sequence[str]) -> "ImageFile.ImageFile | Non
 
 def file_shape(data: bytes) -> Shape | None:
     """Returns the shape of an image file that TensorFlow can decode; None for other bytes."""
-    from PIL import Image
-
     try:
         image = open_file(data, _STORED_FORMATS)
     except (SyntaxError, OSError, ValueError):
         return None
     if image is None:
         return None
-    colour = Image.getmodebase(image.mode) != "L"
+    colour = _pillow().getmodebase(image.mode) != "L"
     alpha = image.mode in ("LA", "RGBA") or (image.mode == "P" and image.has_transparency_data)
     return image.height, image.width, (3 if colour else 1) + alpha

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from tfrecord_mnist import forking
 from tfrecord_mnist.format import finding, framing, limits, manifest, names, scanning, storage
 from tfrecord_mnist.format.errors import DataError
 from tfrecord_mnist.format.strings import groups, starts_of
@@ -16,6 +17,23 @@ from tfrecord_mnist.format.survey import Survey
 
 # One read returns less than 2 GiB.
 _MOST_READ_BYTES = 2**30
+
+
+def check_same_classes(
+    own: dict[int, str], here: object, other: dict[int, str], there: object
+) -> None:
+    """Refuses two class maps that give one label two names, or one name two labels."""
+    other_labels = {name: label for label, name in other.items()}
+    # One map may use a name twice, as ImageNet's does.
+    agreed = {name for label, name in own.items() if other.get(label) == name}
+    for label, name in own.items():
+        if other.get(label, name) != name:
+            problem = f"Label {label} is {name!r} in {here}, but {other[label]!r}"
+        elif name in other_labels and name not in agreed:
+            problem = f"Class {name!r} is label {label} in {here}, but {other_labels[name]}"
+        else:
+            continue
+        raise DataError(f"{problem} in {there}. Convert them together.")
 
 
 @dataclass(frozen=True)
@@ -74,7 +92,9 @@ class _Spool:
     def place(self, shard: OpenShard) -> tuple[BinaryIO, int]:
         """Returns the file, and where in it the shard's bytes begin."""
         with self._lock:
-            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+            if not self._file:
+                with forking.held_off:  # tempfile has a lock of its own.
+                    self._file = tempfile.TemporaryFile()  # noqa: SIM115
             if shard.path not in self._starts:
                 start = self._file.tell()
                 self._file.writelines(block.data for block in shard.blocks())
@@ -132,12 +152,9 @@ class ShardSet:
             stamp = manifest.check_file(path, entry)
             self.shards.append(OpenShard(path, entry, stamp, (index_path, index_start)))
         self.survey.add(described.survey)
-        for label, name in described.class_names.items():
-            if self.class_names.setdefault(label, name) != name:
-                raise DataError(
-                    f"Label {label} is {name!r} in {selection.path(selection.split)}, but "
-                    f"{self.class_names[label]!r} in the files before it. Convert them together."
-                )
+        where = selection.path(selection.split)
+        check_same_classes(described.class_names, where, self.class_names, "the files before it")
+        self.class_names |= described.class_names
 
     def _open_by_scanning(self, path: str) -> None:
         stamp, summary = storage.stamp(path), scanning.scan(path)

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from tfrecord_mnist.format.errors import whole_number
+from tfrecord_mnist.format.errors import flag, whole_number
 
 
 def image_shape(input_shape: Sequence[int]) -> tuple[int, ...]:
@@ -51,16 +51,20 @@ def build_cnn(
         }
 
     num_classes = whole_number("num_classes", num_classes, at_least=2)
+    classic = flag("classic", classic)
+    seed = None if seed is None else whole_number("seed", seed, at_least=0)
     shape, layers = image_shape(input_shape), keras.layers
+    # Left out, the data format would come from keras.json.
+    window = {"padding": "same", "data_format": "channels_last"}
     return keras.Sequential(
         [
             keras.Input(tuple(input_shape)),
             *([] if len(input_shape) == 3 else [layers.Reshape(shape)]),
-            layers.Conv2D(32, 5, padding="same", activation="relu", **start(0)),
-            layers.MaxPooling2D(2, padding="same"),
-            layers.Conv2D(64, 5, padding="same", activation="relu", **start(1)),
-            layers.MaxPooling2D(2, padding="same"),
-            layers.Flatten(),
+            layers.Conv2D(32, 5, activation="relu", **window, **start(0)),
+            layers.MaxPooling2D(2, **window),
+            layers.Conv2D(64, 5, activation="relu", **window, **start(1)),
+            layers.MaxPooling2D(2, **window),
+            layers.Flatten(data_format="channels_last"),
             layers.Dense(1024, activation="relu", **start(2)),
             layers.Dropout(0.5, seed=seed_of(3)),
             layers.Dense(num_classes, activation="softmax", **start(4)),

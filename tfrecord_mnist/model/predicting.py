@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +10,14 @@ from typing import Any
 import tensorflow as tf
 
 from tfrecord_mnist.format import limits, storage
+from tfrecord_mnist.format.errors import flag, none_or
 from tfrecord_mnist.format.shards import ShardSet
-from tfrecord_mnist.model import scoring
+from tfrecord_mnist.model import backend, scoring
 from tfrecord_mnist.model.cnn import image_shape
 from tfrecord_mnist.model.saving import load_model
 from tfrecord_mnist.reading import image_ops
 from tfrecord_mnist.reading.images import input_fn
-from tfrecord_mnist.sources import naming, pictures
+from tfrecord_mnist.sources import image_tree, naming, pictures
 
 # Where each image of a batch is from, and the images.
 _Named = tuple[list[tuple[str, int | None]], tf.Tensor]
@@ -63,32 +64,46 @@ def _pictures_in(path: str) -> list[str] | None:
     """Returns the image files that an argument means; None if it means records."""
     if not os.path.isdir(path):
         return [path] if naming.is_picture_name(path) and os.path.exists(path) else None
-    found = []
-    for folder, subfolders, files in os.walk(path):
-        subfolders[:] = sorted(itertools.filterfalse(naming.is_clutter, subfolders))
-        found += [
-            os.path.join(folder, name) for name in sorted(filter(naming.is_picture_name, files))
-        ]
+    found = image_tree.pictures_under(path)
     if not found:
         raise FileNotFoundError(f"There are no image files in {path}. For records, name a split.")
     return found
 
 
-def predict(model: storage.PathLike, inputs: Any, **layout: Any) -> Iterator[Prediction]:
+def _paths(inputs: Any) -> list[str]:
+    several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | Mapping)
+    paths = list(inputs) if several else [inputs]
+    for each in paths:
+        if not isinstance(each, str | bytes | os.PathLike):
+            raise ValueError(
+                f"inputs must be a path or a list of paths, not {type(each).__name__}."
+            )
+    return list(map(os.fsdecode, paths))
+
+
+@backend.usual_settings()
+def predict(
+    model: storage.PathLike,
+    inputs: storage.PathLike | Iterable[storage.PathLike],
+    *,
+    image_key: str | None = None,
+    planar: bool | None = None,
+) -> Iterator[Prediction]:
     """Classifies images with a saved model, in the order given.
 
     Args:
         model: The path of a .keras file.
         inputs: One or a list of: image files, folders of them, and TFRecord paths or globs.
-        **layout: `image_key` and `planar`, as for `input_fn`.
+        image_key: As for `input_fn`. So is `planar`.
     """
+    none_or("image_key", image_key, str, "the name of a feature")
+    layout = {"image_key": image_key, "planar": flag("planar", planar, optional=True)}
+    meant = [(path, _pictures_in(path)) for path in _paths(inputs)]
     network, class_names = load_model(model)
     shape, size = image_shape(network.input_shape[1:]), scoring.batch_size(network)
     classify = tf.function(
         lambda images: scoring.probabilities(network, images), reduce_retracing=True
     )
-    paths = map(os.fsdecode, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)
-    meant = [(path, _pictures_in(path)) for path in paths]
     batches: list[Iterator[_Named]] = []
     for are_records, run in itertools.groupby(meant, key=lambda each: each[1] is None):
         if are_records:

@@ -13,7 +13,8 @@ import tensorflow as tf
 from tfrecord_mnist.format import storage
 from tfrecord_mnist.format.errors import DataError
 from tfrecord_mnist.format.finding import Files
-from tfrecord_mnist.format.shards import ShardSet
+from tfrecord_mnist.format.shards import ShardSet, check_same_classes
+from tfrecord_mnist.model import backend
 from tfrecord_mnist.model.cnn import image_shape
 from tfrecord_mnist.model.saving import load_model
 from tfrecord_mnist.reading.images import input_fn
@@ -72,11 +73,12 @@ class Scorer:
                 **layout,
             )
         )
-        self._shards = shards
+        self._shards, self._outputs = shards, model.output_shape[-1]
 
         def count(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
             right = tf.argmax(probabilities(model, images), axis=1) == labels
-            flags = tf.stack([right, labels == UNLABELLED, tf.ones_like(right)])
+            beyond = (labels < UNLABELLED) | (labels >= self._outputs)
+            flags = tf.stack([right, labels == UNLABELLED, beyond, tf.ones_like(right)])
             return tf.reduce_sum(tf.cast(flags, tf.int64), axis=1)
 
         self._count = tf.function(
@@ -87,33 +89,38 @@ class Scorer:
     def __call__(self) -> Score:
         with explained(self._shards):
             counts = [self._count(batch).numpy() for batch in self._batches]
-        correct, unlabelled, count = np.sum(counts, axis=0).tolist()
+        correct, unlabelled, beyond, count = np.sum(counts, axis=0).tolist()
         if unlabelled:
             raise DataError(
                 f"{unlabelled:,} of the {count:,} examples in {self._shards} have no label, so "
                 "they cannot be scored. Use predict."
             )
+        if beyond:
+            raise DataError(
+                f"{beyond:,} of the {count:,} examples in {self._shards} have a label that the "
+                f"model cannot give: its labels run from 0 to {self._outputs - 1:,}."
+            )
         return Score(correct, count)
 
 
-def check_same_classes(class_names: dict[int, str], shards: ShardSet) -> None:
-    for label, name in shards.class_names.items():
-        if class_names.get(label, name) != name:
-            raise DataError(
-                f"Label {label} is {name!r} in {shards}, but {class_names[label]!r} in the "
-                "training set. Convert them together."
-            )
-
-
-def evaluate(model: storage.PathLike, files: Files, **layout: Any) -> Score:
+@backend.usual_settings()
+def evaluate(
+    model: storage.PathLike,
+    files: Files,
+    *,
+    image_key: str | None = None,
+    label_key: str | None = None,
+    planar: bool | None = None,
+) -> Score:
     """Scores a saved model on every example of a set.
 
     Args:
         model: The path of a .keras file.
         files: As for `input_fn`. Images are resized to the model's input.
-        **layout: `image_key`, `label_key` and `planar`, as for `input_fn`.
+        image_key: As for `input_fn`. So are `label_key` and `planar`.
     """
     network, class_names = load_model(model)
     shards = ShardSet(files)
-    check_same_classes(class_names, shards)
+    check_same_classes(shards.class_names, shards, class_names, "the training set")
+    layout = {"image_key": image_key, "label_key": label_key, "planar": planar}
     return Scorer(network, shards, tf.distribute.get_strategy(), **layout)()

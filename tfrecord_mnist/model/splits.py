@@ -7,8 +7,7 @@ from typing import Any
 from tfrecord_mnist.format import framing, names, storage
 from tfrecord_mnist.format.errors import DataError
 from tfrecord_mnist.format.image_shapes import ImageSize, Shape, parse_size
-from tfrecord_mnist.format.shards import ShardSet
-from tfrecord_mnist.model.scoring import check_same_classes
+from tfrecord_mnist.format.shards import ShardSet, check_same_classes
 from tfrecord_mnist.reading import layout as layouts
 from tfrecord_mnist.reading.labels import tally as tally_of
 from tfrecord_mnist.sources.base import TEST, TRAIN, VALIDATION
@@ -62,14 +61,18 @@ def open_splits(directory: storage.PathLike, image_size: ImageSize, **keys: Any)
     shape, labels = _training_shape(layout, image_size), _labels(train, layout)
     if min(labels) < 0:
         raise DataError(f"{train} has missing or negative labels. Training needs labels from 0 up.")
-    opened = {TRAIN: train}
+    opened, seen = {TRAIN: train}, [train]
     for name in (VALIDATION, TEST):
         try:
             shards = ShardSet(paths[name])
         except FileNotFoundError:
             continue
-        check_same_classes(train.class_names, shards)
+        for earlier in seen:
+            check_same_classes(shards.class_names, shards, earlier.class_names, earlier)
+        seen.append(shards)
         more = _labels(shards, layouts.find_layout(shards, image_size=shape, **keys))
+        if min(more) < layouts.UNLABELLED:
+            raise DataError(f"{shards} has the label {min(more)}. Training needs labels from 0 up.")
         if layouts.UNLABELLED not in more:
             opened[name] = shards
         labels |= more

@@ -1,6 +1,7 @@
 """`train`: one loop for one device, several GPUs and several machines."""
 
 import math
+import numbers
 import os
 import time
 from collections.abc import Callable
@@ -11,9 +12,9 @@ import keras
 import tensorflow as tf
 
 from tfrecord_mnist.format import framing, storage
-from tfrecord_mnist.format.errors import whole_number
+from tfrecord_mnist.format.errors import none_or, one_of, whole_number
 from tfrecord_mnist.format.image_shapes import ImageSize
-from tfrecord_mnist.model import cluster
+from tfrecord_mnist.model import backend, cluster
 from tfrecord_mnist.model.cnn import build_cnn
 from tfrecord_mnist.model.recipes import RECIPES
 from tfrecord_mnist.model.saving import Checkpoint, save_model
@@ -57,6 +58,7 @@ def _step_function(
     return tf.function(lambda batches: strategy.run(on_replica, next(batches)))
 
 
+@backend.usual_settings()
 def train(
     directory: storage.PathLike,
     *,
@@ -69,7 +71,9 @@ def train(
     checkpoint_seconds: float = 10,
     strategy: Any = None,
     progress: Progress | None = None,
-    **keys: Any,
+    image_key: str | None = None,
+    label_key: str | None = None,
+    planar: bool | None = None,
 ) -> Trained:
     """Trains the CNN on a converted directory, scores it and saves it.
 
@@ -88,14 +92,19 @@ def train(
         strategy: A `tf.distribute.Strategy`. By default TF_CONFIG's machines, or all local GPUs.
         progress: Called before the first step and after each, with the steps done, their total
             and a validation score or None.
-        **keys: `image_key`, `label_key` and `planar`, as for `input_fn`.
+        image_key: As for `input_fn`. So are `label_key` and `planar`.
     """
-    if recipe not in RECIPES:
-        raise ValueError(f"recipe must be one of {', '.join(RECIPES)}, not {recipe!r}.")
+    method = RECIPES[one_of("recipe", recipe, RECIPES)]
+    seed = whole_number("seed", seed, at_least=0)
+    if not (isinstance(checkpoint_seconds, numbers.Real) and checkpoint_seconds >= 0):
+        raise ValueError(f"checkpoint_seconds must be 0 or more, not {checkpoint_seconds!r}.")
+    none_or("progress", progress, Callable, "a function")
+    if strategy is not None and not hasattr(strategy, "num_replicas_in_sync"):
+        raise ValueError(f"strategy must be a tf.distribute.Strategy, not {strategy!r}.")
+    keys: dict[str, Any] = {"image_key": image_key, "label_key": label_key, "planar": planar}
     path = storage.absolute(model or os.path.join(directory, "model.keras"))
     if not path.endswith(".keras") or storage.is_folder(path):
         raise ValueError(f"The model must be a file whose name ends in .keras, not {path}.")
-    method, seed = RECIPES[recipe], whole_number("seed", seed, at_least=0)
     splits = open_splits(directory, image_size, **keys)
     examples = splits.opened[TRAIN]
     strategy = strategy or cluster.choose_strategy()

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrecord_mnist.format import values
-from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist.format.errors import DataError, none_or
 from tfrecord_mnist.format.finding import Files
 from tfrecord_mnist.format.shards import ShardSet
 from tfrecord_mnist.reading import feature_ops, options, pipeline
@@ -44,10 +44,10 @@ def read_features(
     num_epochs: int | None = 1,
     min_after_dequeue: int = 10_000,
     read_threads: int = 4,
-    seed: int = 0,
+    seed: int | None = None,
     drop_remainder: bool = False,
     subset: slice | None = None,
-    start_step: int = 0,
+    start_step: int | None = None,
     input_context: tf.distribute.InputContext | None = None,
     preload: bool | str = "auto",
     dynamic_sharding: bool = False,
@@ -73,8 +73,9 @@ def read_features(
         dynamic_sharding,
         pipeline.cpu_replicas(),
     )
+    none_or("features", features, Mapping, "a dict of tf.io specs by key")
     shards = ShardSet(files)
-    plan = make_plan(shards, order, label_key=shards.survey.label_key)
+    plan = make_plan(shards, order, label_key=None)  # Any feature may be the target.
     found = shards.survey.features
     if not shards.survey.examples or not found:
         raise DataError(

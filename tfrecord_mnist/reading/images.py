@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist.format.errors import DataError, none_or
 from tfrecord_mnist.format.finding import Files
 from tfrecord_mnist.format.image_shapes import ImageSize, parse_size
 from tfrecord_mnist.format.shards import ShardSet
@@ -74,10 +74,10 @@ def input_fn(
     num_epochs: int | None = 1,
     min_after_dequeue: int = 10_000,
     read_threads: int = 4,
-    seed: int = 0,
+    seed: int | None = None,
     drop_remainder: bool = False,
     subset: slice | None = None,
-    start_step: int = 0,
+    start_step: int | None = None,
     input_context: tf.distribute.InputContext | None = None,
     preload: bool | str = "auto",
     dtype: Any = tf.float32,
@@ -96,13 +96,14 @@ def input_fn(
     Args:
         files: A path, a split's name, a glob, or a list of them.
         batch_size: With `input_context`, over all replicas together.
-        shuffle: Whether to shuffle the files each epoch and draw examples from a buffer. A finite
-            dataset then has a new order each time it is iterated.
-        num_epochs: None repeats forever, and gives every iterator the same stream.
+        shuffle: Whether to shuffle the files each epoch and draw examples from a buffer. The
+            dataset then has a new order each time it is iterated, and refuses `skip`.
+        num_epochs: None repeats forever. With `seed` or `start_step`, every iterator then has the
+            same stream.
         min_after_dequeue: The buffer holds at least this plus three batches. If the labels are
             grouped by class, it holds the whole set where that fits 512 MiB.
         read_threads: How many files are read at once when shuffling.
-        seed: Of the order.
+        seed: Of the order. Without it, the first pass has the order of seed 0.
         drop_remainder: Whether to drop a short last batch.
         subset: A slice of record numbers to keep to.
         start_step: The batch of the endless stream to begin at.
@@ -137,6 +138,7 @@ def input_fn(
         pipeline.cpu_replicas(),
     )
     dtype = checked_dtype(dtype)
+    none_or("preprocess", preprocess, Callable, "a function of an image and its label")
     shards = ShardSet.of(files)
     layout = layouts.find_layout(
         shards, image_key=image_key, label_key=label_key, image_size=image_size, planar=planar

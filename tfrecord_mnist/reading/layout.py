@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfrecord_mnist.format import limits, schema
-from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist.format.errors import DataError, flag, none_or
 from tfrecord_mnist.format.image_shapes import ImageSize, Shape, file_shape, parse_size
 from tfrecord_mnist.format.shards import ShardSet
 from tfrecord_mnist.reading.records import decode_block, load_table
@@ -226,7 +226,9 @@ def find_layout(
     planar: bool | None = None,
 ) -> Layout:
     """Works out a set's layout, or raises a DataError that names the argument it needs."""
-    asked = parse_size(image_size)
+    asked, planar = parse_size(image_size), flag("planar", planar, optional=True)
+    for name, key in {"image_key": image_key, "label_key": label_key}.items():
+        none_or(name, key, str, "the name of a feature")
     shards.require_records()
     if not shards.survey.examples:
         raise DataError(f"The records in {shards} are not tf.train.Examples. Use `Records.raw`.")

@@ -1,5 +1,6 @@
 """The one pipeline behind `input_fn` and `read_features`: queue, readers, buffer, batches."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import tensorflow as tf
 
 from tfrecord_mnist.format import limits
 from tfrecord_mnist.format.shards import ShardSet
-from tfrecord_mnist.reading import buffer, readers, transforms
+from tfrecord_mnist.reading import buffer, readers, reshuffling, shuffling, transforms
 from tfrecord_mnist.reading.plan import Order, Plan, make_plan
 
 _CORES = limits.cores()
@@ -194,4 +195,8 @@ def build(shards: ShardSet, plan: Plan, stages: Stages) -> tf.data.Dataset:
     settings.experimental_optimization.apply_default_optimizations = False
     if plan.small:  # The stages already run side by side, and their ops are too short to split.
         settings.threading.max_intra_op_parallelism = 1
-    return _bare(shards, plan, stages).with_options(settings)
+    batches = _bare(shards, plan, stages).with_options(settings)
+    if not (plan.order.reshuffles and shuffling.can_reshuffle()):
+        return batches
+    epoch_batches = math.ceil(len(plan.rows) / plan.batch_size)
+    return reshuffling.guarded(batches, None if plan.order.num_epochs else epoch_batches)

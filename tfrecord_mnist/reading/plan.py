@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfrecord_mnist.format import limits
-from tfrecord_mnist.format.errors import whole_number
+from tfrecord_mnist.format.errors import flag, whole_number
 from tfrecord_mnist.format.shards import ShardSet
 from tfrecord_mnist.reading import labels, options
 
@@ -29,26 +29,27 @@ class Order:
     num_epochs: int | None = 1
     min_after_dequeue: int = 0
     read_threads: int = 1
-    seed: int = 0
+    seed: int | None = None
     drop_remainder: bool = False
     subset: slice | None = None
-    start_step: int = 0
+    start_step: int | None = None
     input_context: Any = None
     dynamic_sharding: bool = False
     # How many replicas tf.distribute may split each batch over, without `input_context`.
     split_ways: int = 1
 
     def __post_init__(self) -> None:
-        lowest = {
-            "batch_size": 1,
-            "read_threads": 1,
-            "min_after_dequeue": 0,
-            "seed": 0,
-            "start_step": 0,
-        }
+        lowest = {"batch_size": 1, "read_threads": 1, "min_after_dequeue": 0}
+        lowest |= {name: 0 for name in ("seed", "start_step") if getattr(self, name) is not None}
         for name, at_least in lowest.items():
             object.__setattr__(
                 self, name, whole_number(name, getattr(self, name), at_least=at_least)
+            )
+        for name in ("shuffle", "drop_remainder", "dynamic_sharding"):
+            flag(name, getattr(self, name))
+        if self.input_context is not None and not hasattr(self.input_context, "input_pipeline_id"):
+            raise ValueError(
+                f"input_context must be a tf.distribute.InputContext, not {self.input_context!r}."
             )
         options.checked_epochs(self.num_epochs)
         if self.start_step and self.num_epochs is not None:
@@ -61,6 +62,12 @@ class Order:
                 "With dynamic_sharding the service decides who reads what and when, so start_step "
                 "and input_context cannot be used."
             )
+
+    @property
+    def reshuffles(self) -> bool:
+        """Whether each iterator has an order of its own."""
+        fixed = self.num_epochs is None and (self.seed, self.start_step) != (None, None)
+        return self.shuffle and not (fixed or self.dynamic_sharding)
 
 
 class Pieces(NamedTuple):
@@ -223,7 +230,7 @@ def make_plan(
     Args:
         shards: What to read.
         order: How.
-        label_key: The key by which the records might be grouped.
+        label_key: The key by which the records might be grouped; None for any.
         held_bytes: The size of a small record in the buffer, if it is parsed before it gets there.
     """
     share = _share(options.subset_rows(shards, order.subset), order)
@@ -233,7 +240,7 @@ def make_plan(
     capacity = min(order.min_after_dequeue + 3 * order.batch_size, count)
     readers = order.read_threads if order.shuffle else 1
     block = max(1, min(_MOST_BLOCK_RECORDS, int(_BLOCK_BYTES / record_bytes)))
-    grouped = order.shuffle and capacity < count and labels.grouped(shards, label_key)
+    grouped = order.shuffle and capacity < count and labels.grouped(shards, label_key, share.rows)
     if grouped and count * ((small and held_bytes) or record_bytes) <= limits.PRELOAD_BYTES:
         capacity, grouped = count, False
     most_records = count
@@ -251,6 +258,7 @@ def make_plan(
         share_of_buffer = max(math.ceil(capacity / readers), _FEWEST_BLOCK_RECORDS if small else 1)
         block = min(block, share_of_buffer)
     block = min(block, math.ceil(pieces.counts.mean()))
+    seeds = np.random.SeedSequence([order.seed or 0, share.worker])
     return Plan(
         order=order,
         rows=share.rows,
@@ -264,8 +272,6 @@ def make_plan(
         batch_size=share.batch_size,
         num_batches=None if order.dynamic_sharding else share.num_batches,
         tail=share.tail,
-        start=order.start_step * share.batch_size * share.replicas,
-        seed=int(
-            np.random.SeedSequence([order.seed, share.worker]).generate_state(1, np.uint64)[0] >> 2
-        ),
+        start=(order.start_step or 0) * share.batch_size * share.replicas,
+        seed=int(seeds.generate_state(1, np.uint64)[0] >> 2),
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfrecord_mnist import permutation
 from tfrecord_mnist.format import decoding, framing, limits, values
-from tfrecord_mnist.format.errors import DataError, whole_number
+from tfrecord_mnist.format.errors import DataError, flag, whole_number
 from tfrecord_mnist.format.finding import Files
 from tfrecord_mnist.format.schema import Feature
 from tfrecord_mnist.format.shards import ShardSet
@@ -121,6 +121,7 @@ class Records:
     def __init__(self, files: Files) -> None:
         self._shards = ShardSet(files)
         self._table: tuple[range, _Loaded] | None = None
+        self._passes: dict[tuple[range, int, int], int] = {}
 
     @property
     def info(self) -> Info:
@@ -154,16 +155,35 @@ class Records:
     def __getitem__(self, which: int | slice | Sequence[int] | np.ndarray) -> Batch:
         if isinstance(which, slice) or np.ndim(which):
             return decode_block(self._shards, self._shards.take(self._rows(which)))
-        return self.__getitems__([operator.index(which)])[0]  # type: ignore[arg-type]
+        return self._singly([operator.index(which)])[0]  # type: ignore[arg-type]
 
-    def __getitems__(self, which: Sequence[int]) -> list[Batch]:
-        """Returns a dict per record, in one read. PyTorch's DataLoader calls this."""
+    def _singly(self, which: Sequence[int]) -> list[Batch]:
         return decode_singly(self._shards, self._shards.take(self._rows(which)))
+
+    def _items(self, which: Sequence[int]) -> list[Any]:
+        """Returns `self[i]` for each number: in one read, unless a subclass redefines that."""
+        if type(self).__getitem__ is Records.__getitem__:
+            return self._singly(which)
+        return [self[index] for index in which]
+
+    def __getitems__(self, which: Sequence[int]) -> list[Any]:
+        """Returns `self[i]` for each number. PyTorch's DataLoader calls this.
+
+        Its default collation takes the keys from the first record alone. So a record has None
+        for each feature that only others among these have.
+        """
+        # A subclass that redefines this too builds on the plain records.
+        redefined = type(self).__getitems__ is not Records.__getitems__
+        items = self._singly(which) if redefined else self._items(which)
+        if all(type(each) is dict for each in items):
+            gaps = dict.fromkeys(itertools.chain.from_iterable(items))
+            return [each if len(each) == len(gaps) else gaps | each for each in items]
+        return items
 
     def __iter__(self) -> Iterator[Batch]:
         step = limits.block_records(self._shards.mean_record_bytes)
         for start in range(0, len(self), step):
-            yield from self.__getitems__(range(start, min(start + step, len(self))))
+            yield from self._items(range(start, min(start + step, len(self))))
 
     def raw(self, index: int) -> bytes:
         """Returns one record's payload, whatever it holds."""
@@ -187,14 +207,14 @@ class Records:
         *,
         shuffle: bool = True,
         num_epochs: int | None = 1,
-        seed: int = 0,
-        start_step: int = 0,
+        seed: int | None = None,
+        start_step: int | None = None,
         worker: tuple[int, int] = (0, 1),
         drop_remainder: bool = False,
         subset: slice | None = None,
         preload: bool | str = "auto",
     ) -> Iterator[Batch]:
-        """Returns an iterator of batches, each as `records[[...]]` would give it.
+        """Returns an iterator of batches, each as a plain `Records` gives `records[[...]]`.
 
         Every epoch holds every record once. Batches run across epochs, so only the last is short.
 
@@ -202,7 +222,8 @@ class Records:
             batch_size: Over all workers together.
             shuffle: Whether each epoch is a new shuffle of the whole set.
             num_epochs: None repeats forever.
-            seed: With the epoch's number, it fixes the order.
+            seed: With the epoch's number, it fixes the order. With neither this nor `start_step`,
+                each call has a new order, and the first has that of seed 0.
             start_step: The batch to begin at. Skipping costs nothing.
             worker: `(index, count)`: gives this worker its even slice of every batch. The slice of
                 a short last batch may be empty.
@@ -212,11 +233,11 @@ class Records:
                 local sets of up to 512 MiB.
         """
         batch_size = whole_number("batch_size", batch_size, at_least=1)
-        seed = whole_number("seed", seed, at_least=0)
-        start = batch_size * whole_number("start_step", start_step, at_least=0)
-        index, workers = worker
-        if not 0 <= index < workers <= batch_size:
-            raise ValueError(f"worker={worker} needs 0 <= index < count <= batch_size.")
+        fresh = flag("shuffle", shuffle) and seed is None and start_step is None
+        drop_remainder = flag("drop_remainder", drop_remainder)
+        seed = 0 if seed is None else whole_number("seed", seed, at_least=0)
+        step = 0 if start_step is None else whole_number("start_step", start_step, at_least=0)
+        index, workers = options.checked_worker(worker, batch_size)
         rows = options.subset_rows(self._shards, subset)
         num_epochs = options.checked_epochs(num_epochs)
         stop = None if num_epochs is None else num_epochs * len(rows)
@@ -227,6 +248,10 @@ class Records:
         in_memory = size or int(len(rows) * self._shards.mean_record_bytes)
         preloaded = options.preloads(preload, in_memory, self._shards)
         table = self._loaded(rows, dense=bool(size)) if preloaded else None
+        # Calls are counted by worker and subset, so that other calls put no worker out of step.
+        earlier = self._passes.get((rows, index, workers), 0) if fresh else 0
+        if fresh:
+            self._passes[rows, index, workers] = earlier + 1
 
         def rows_at(places: np.ndarray) -> np.ndarray:
             """Returns the rows of the subset that stand at rising places of the endless stream."""
@@ -235,9 +260,8 @@ class Records:
             parts = []
             for epoch, part in enumerate(np.split(places, edges), start=first):
                 part = part - epoch * len(rows)
-                parts.append(
-                    permutation.shuffled(part, len(rows), seed, epoch) if shuffle else part
-                )
+                key = (seed, epoch, earlier) if earlier else (seed, epoch)
+                parts.append(permutation.shuffled(part, len(rows), *key) if shuffle else part)
             return np.concatenate(parts)
 
         per_read = _BLOCKS_PER_READ * limits.block_records(self._shards.mean_record_bytes)
@@ -246,7 +270,7 @@ class Records:
         )
 
         def generate() -> Iterator[Batch]:
-            for low in itertools.count(start, stretch):
+            for low in itertools.count(step * batch_size, stretch):
                 high = low + stretch if stop is None else min(low + stretch, stop)
                 if low >= high:
                     return

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrecord_mnist.reading import transforms
+from tfrecord_mnist.reading import reshuffling, transforms
 from tfrecord_mnist.reading.plan import Plan
 
 _PHILOX = 1
@@ -49,21 +49,32 @@ def shuffle_singly(rows: tf.data.Dataset, capacity: int, key: Any) -> tf.data.Da
     )
 
 
+def can_reshuffle() -> bool:
+    """TensorFlow 1's one-shot iterators cannot capture a seed generator."""
+    return tf.executing_eagerly() or tf.inside_function()
+
+
 def keys(plan: Plan, purpose: int) -> tf.data.Dataset:
-    """Returns endless int64 keys: new for each iterator of a finite plan, and else the seed."""
+    """Returns endless int64 keys, new for each iterator if the plan reshuffles."""
     seed, spec = plan.seed + purpose, tf.TensorSpec([], tf.int64)
-    if plan.order.num_epochs is None:
-        # One element, so that tf.data service's dynamic sharding leaves all workers but one with
-        # none, and fails. They would otherwise all serve the same batches.
+
+    def draws() -> tf.data.Dataset:
+        if not can_reshuffle():
+            return _seeded(tf.raw_ops.RandomDataset, spec, seed)
+        return _seeded(
+            tf.raw_ops.RandomDatasetV2,
+            spec,
+            seed,
+            seed_generator=tf.raw_ops.DummySeedGenerator(),
+            rerandomize_each_iteration=True,
+        )
+
+    if plan.order.num_epochs is not None:
+        return draws()
+    # One element, so that tf.data service's dynamic sharding leaves all workers but one with
+    # none, and fails. They would otherwise all serve the same batches.
+    if plan.order.reshuffles and can_reshuffle():
+        once = reshuffling.first_fixed(draws, seed)
+    else:
         once = tf.data.Dataset.from_tensors(tf.constant(seed, tf.int64))
-        return transforms.interleaved(once, lambda key: tf.data.Dataset.from_tensors(key).repeat())
-    if not (tf.executing_eagerly() or tf.inside_function()):
-        # TensorFlow 1's one-shot iterators cannot capture a seed generator.
-        return _seeded(tf.raw_ops.RandomDataset, spec, seed)
-    return _seeded(
-        tf.raw_ops.RandomDatasetV2,
-        spec,
-        seed,
-        seed_generator=tf.raw_ops.DummySeedGenerator(),
-        rerandomize_each_iteration=True,
-    )
+    return transforms.interleaved(once, lambda key: tf.data.Dataset.from_tensors(key).repeat())
