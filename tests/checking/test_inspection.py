@@ -18,7 +18,7 @@ def findings(files):
 def test_the_report_describes_shards_features_and_labels(path):
     labels = [0, 1, 1, 0, 1]
     tm.write_images(
-        path, numbered_images(5), labels, num_shards=2, compression="zlib", class_names="ab"
+        path, numbered_images(5), labels, num_shards=2, compression="zlib", class_names=["a", "b"]
     )
 
     [split] = tm.inspect(path, first=4).splits

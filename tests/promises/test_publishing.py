@@ -99,11 +99,13 @@ def test_a_write_that_finds_no_room_is_one_line_and_changes_nothing(tmp_path):
     before = contents(tmp_path)
 
     done = run_command(
-        *("convert_to_tfrecords", "--directory", tmp_path),
+        *("convert_to_tfrecords", "--directory", tmp_path, "--overwrite"),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2**23, 2**23)),
     )
 
-    assert done.returncode == 1 and len(done.stderr.splitlines()) == 1
+    assert (
+        done.returncode == 1 and len(done.stderr.splitlines()) == 1 and "too large" in done.stderr
+    )
     assert contents(tmp_path) == before
 
 

@@ -97,3 +97,34 @@ def test_a_fork_during_another_threads_first_call_does_not_hang(files):
 
 def test_reading_imports_nothing_that_a_fork_could_catch_half_done(files):
     assert run_command("python", "-c", IMPORTS_ON_READING, *files).stdout == "set()\n"
+
+
+# The thread stops in every Python call of one read, and each time a forked child reads too.
+FORKS_DURING_A_READ = """
+import os, queue, signal, sys, threading
+import tfrecord_mnist as tm
+records, stops, go, seen = tm.Records(sys.argv[1]), queue.SimpleQueue(), queue.SimpleQueue(), set()
+records[:]
+
+def stop(frame, *_):
+    if frame.f_code not in seen:
+        seen.add(frame.f_code)
+        stops.put(True), go.get()
+
+read = lambda: (sys.settrace(stop), records[:], stops.put(False))
+threading.Thread(target=read, daemon=True).start()
+statuses = set()
+while statuses <= {0} and stops.get():
+    if not (child := os.fork()):
+        signal.alarm(10)
+        records[:]
+        os._exit(0)
+    statuses.add(os.waitpid(child, 0)[1])
+    go.put(True)
+print(statuses)
+"""
+
+
+def test_a_fork_at_any_point_of_another_threads_read_does_not_hang(files):
+    for path in files:
+        assert run_command("python", "-c", FORKS_DURING_A_READ, path).stdout == "{0}\n"

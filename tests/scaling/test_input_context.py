@@ -62,7 +62,7 @@ def test_workers_share_out_every_record_in_equally_many_steps(
 def shards(tmp_path_factory):
     path = tmp_path_factory.mktemp("plan") / "train.tfrecords"
     write_numbered(path, 500, num_shards=7)
-    return ShardSet(path)
+    return ShardSet.of(path)
 
 
 @settings(max_examples=300)

@@ -174,7 +174,7 @@ def export(
     }
     splits = []
     for name, selections in tfrecords.by_split(files).items():
-        shards = tfrecords.open_selections(selections)
+        shards = ShardSet(selections)
         splits.append(_Split(name, shards, layouts.find_layout(shards, **reading)))
     class_names = tfrecords.shared_class_names([split.shards for split in splits])
     done, total = 0, sum(len(split.shards) for split in splits)

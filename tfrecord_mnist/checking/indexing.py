@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tfrecord_mnist.checking import selecting, verification
+from tfrecord_mnist.checking import verification
 from tfrecord_mnist.format import finding, manifest, names, scanning, storage
 from tfrecord_mnist.format.shards import ShardSet
 from tfrecord_mnist.format.survey import Survey
@@ -35,9 +35,9 @@ def _as_splits(selection: finding.Selection) -> list[finding.Selection]:
     """Returns what one manifest each will describe."""
     if selection.manifest:
         listed = [shard.name for shard in selection.manifest.shards]
-        ShardSet(selection)  # Refuses a file that the manifest does not list.
+        ShardSet([selection])  # Refuses a file that the manifest does not list.
         return [dataclasses.replace(selection, names=listed)]
-    if selecting.is_whole(selection):
+    if selection.is_whole:
         return [selection]
     # A manifest for the whole split would deny that it has other shards.
     return [dataclasses.replace(selection, split=name, names=[name]) for name in selection.names]
@@ -64,6 +64,7 @@ def _index_split(selection: finding.Selection, publication: Callable[[], Publica
             summaries,
             class_names=described.class_names if described else None,
             taken_from=described.taken_from if described else None,
+            bundled=bool(described and described.bundled),
             in_place=True,
         )
     count = sum(summary.shard.records for summary in summaries)
@@ -92,7 +93,7 @@ def index(files: finding.Files) -> list[Indexed]:
     for folder in {path if storage.is_folder(path) else storage.split(path)[0] for path in paths}:
         recover(folder)  # An earlier run may have been killed.
     by_folder: dict[str, list[finding.Selection]] = collections.defaultdict(list)
-    for selection in selecting.select(paths):
+    for selection in finding.find_splits(paths):
         selection.refuse_if_incomplete()
         by_folder[selection.folder] += _as_splits(selection)
     return [each for item in by_folder.items() for each in _index_folder(*item)]

@@ -228,7 +228,7 @@ def inspect(
     given: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
     reports, splits, refusals = [], [], []
     for selection in finding.find_splits(files):
-        shards = ShardSet(selection)
+        shards = ShardSet([selection])
         layout, options = _layout(shards, given)
         if isinstance(layout, DataError):
             if given.keys() - {"label_key"}:

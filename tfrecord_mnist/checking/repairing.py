@@ -106,7 +106,8 @@ def _repair_split(selection: finding.Selection, split: str, publication: Publica
         )
     written = []
     if any(check.records for check in checks):
-        written.append(publication.add(split, summaries, class_names=class_names))
+        cut = described.taken_from if described else None
+        written.append(publication.add(split, summaries, class_names=class_names, taken_from=cut))
     else:
         notes.append(f"No record of {source} is intact.")
     problems = verification.missing_shards(selection) + [p for c in checks for p in c.problems]

@@ -1,13 +1,14 @@
 """`verify`: every checksum of every file, and the manifest."""
 
+import collections
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tfrecord_mnist.checking import salvage, selecting
-from tfrecord_mnist.format import finding, framing, manifest, names, storage
+from tfrecord_mnist.checking import salvage
+from tfrecord_mnist.format import class_maps, finding, framing, manifest, names, storage
 from tfrecord_mnist.format.errors import DataError
-from tfrecord_mnist.sources.base import Progress
+from tfrecord_mnist.sources.base import TEST, TRAIN, VALIDATION, Progress
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +66,7 @@ class Verification:
 
 
 def survivors(files: finding.Files, problems: list[Problem]) -> list[finding.Selection]:
-    """Selects files like `selecting.select`, but notes an unreadable manifest and goes on."""
+    """Selects files like `finding.find_splits`, but notes an unreadable manifest and goes on."""
 
     def load(folder: str, split: str) -> manifest.Manifest | None:
         try:
@@ -75,7 +76,7 @@ def survivors(files: finding.Files, problems: list[Problem]) -> list[finding.Sel
             problems.append(Problem(path, f"is not a sound manifest: {error.__cause__}"))
             return None
 
-    return selecting.select(files, load=load)
+    return finding.find_splits(files, load=load)
 
 
 class FileCheck:
@@ -156,6 +157,20 @@ def index_problem(selection: finding.Selection) -> Problem | None:
     return None
 
 
+def _class_map_problems(selections: list[finding.Selection]) -> Iterator[Problem]:
+    """Yields one for each folder whose train, validation and test splits disagree on a class."""
+    usual = [split + names.SUFFIX for split in (TRAIN, VALIDATION, TEST)]
+    by_folder = collections.defaultdict(list)
+    for each in selections:
+        if each.manifest and each.split in usual:
+            by_folder[each.folder].append((each.split, each.manifest.class_names))
+    for folder, maps in by_folder.items():
+        try:
+            class_maps.merged(maps)
+        except DataError as error:
+            yield Problem(folder, f"its splits have different class maps. {error}")
+
+
 def verify(files: finding.Files, *, progress: Progress | None = None) -> Verification:
     """Checks every record of some TFRecord files, and their manifests and indexes.
 
@@ -189,4 +204,5 @@ def verify(files: finding.Files, *, progress: Progress | None = None) -> Verific
                 result.without_manifest.append(check.path)
         if problem := index_problem(selection):
             result.problems.append(problem)
+    result.problems.extend(_class_map_problems(selections))
     return result

@@ -1,12 +1,14 @@
 """The `convert_to_tfrecords` command."""
 
 import argparse
+import itertools
 import os
 from collections.abc import Sequence
 from typing import Any
 
 from tfrecord_mnist.cli import terminal
 
+_CLASSES_SHOWN = 10
 _DESCRIPTION = """\
 Converts a data set to train.tfrecords, validation.tfrecords and test.tfrecords.
 
@@ -16,6 +18,23 @@ examples:
   convert_to_tfrecords --directory /tmp/pets --source photos/ --image_size 64x64
   convert_to_tfrecords --directory /tmp/data --source /tmp/data --num_shards 8
 """
+
+
+def number(text: str) -> float:
+    """Returns a whole number as an int, and any other as a float."""
+    try:
+        return int(text)
+    except ValueError:
+        return float(text)
+
+
+def _classes_line(counts: dict[str, int]) -> str:
+    if not counts:
+        return "Classes: none; the examples have no class labels."
+    first = itertools.islice(counts.items(), _CLASSES_SHOWN)
+    listed = ", ".join(f"{name[:40]} ({count:,})" for name, count in first)
+    more = ", ..." if len(counts) > _CLASSES_SHOWN else ""
+    return f"Classes: {len(counts):,}: {listed}{more}"
 
 
 def _add_source_flags(parser: terminal.Parser) -> None:
@@ -83,9 +102,14 @@ def _parser() -> terminal.Parser:
     )
     add(
         "--validation_size",
-        type=int,
-        help="examples to take from the start of the training set; 0 for none "
+        type=number,
+        help="how many examples, or what fraction, to take from the training set; 0 for none "
         "(default: 5000 or a tenth, whichever is less)",
+    )
+    add(
+        "--overwrite",
+        action="store_true",
+        help="replace the whole data set in --directory, whatever it is",
     )
     add("--num_shards", type=int, default=1, help="files per split (default: 1)")
     add(
@@ -105,7 +129,7 @@ def _parser() -> terminal.Parser:
         action=argparse.BooleanOptionalAction,
         help="shuffle every split, or none (default: the training set, if grouped by class)",
     )
-    add("--seed", type=int, default=0, help="of the shuffle (default: 0)")
+    add("--seed", type=int, default=0, help="fixes the shuffle and the split (default: 0)")
     add(
         "--beam_pipeline_options",
         metavar="NAME=VALUE,...",
@@ -133,6 +157,7 @@ def _run(flags: argparse.Namespace) -> None:
     terminal.say(f"Source: {result.source}")
     for note in result.notes:
         terminal.say(note)
+    terminal.say(_classes_line(result.class_counts))
     terminal.table(
         ["split", "examples", "shards", "bytes"],
         [

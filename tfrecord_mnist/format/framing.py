@@ -4,7 +4,7 @@ import functools
 import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -120,6 +120,11 @@ class Block:
 
     data: np.ndarray
     offsets: np.ndarray
+    # Not a cached_property, whose lock before Python 3.12 a fork could copy while it is held.
+    sizes: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sizes", self.offsets[1:] - self.offsets[:-1])
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -134,11 +139,7 @@ class Block:
         records = Strings(self.data, self.offsets[:-1], self.sizes)[which]
         return Block(records.flat(), starts_of(records.lengths))
 
-    @functools.cached_property
-    def sizes(self) -> np.ndarray:
-        return self.offsets[1:] - self.offsets[:-1]
-
-    @functools.cached_property
+    @property
     def record_bytes(self) -> int | None:
         """The framed size, if all records have the same."""
         return common(self.sizes)

@@ -70,12 +70,14 @@ class Manifest(msgspec.Struct):
         survey: Of all their records.
         class_names: By label.
         taken_from: The split that a conversion cut this one from, if any.
+        bundled: Whether a conversion made it from the MNIST of this package.
     """
 
     shards: list[Shard]
     survey: Survey
     class_names: dict[int, str] = {}
     taken_from: str | None = None
+    bundled: bool = False
 
     def __post_init__(self) -> None:
         if sum(shard.records for shard in self.shards) != self.survey.count:

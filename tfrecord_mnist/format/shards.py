@@ -3,37 +3,29 @@
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from tfrecord_mnist import forking
-from tfrecord_mnist.format import finding, framing, limits, manifest, names, scanning, storage
+from tfrecord_mnist.format import (
+    class_maps,
+    finding,
+    framing,
+    limits,
+    manifest,
+    names,
+    scanning,
+    storage,
+)
 from tfrecord_mnist.format.errors import DataError
 from tfrecord_mnist.format.strings import groups, starts_of
 from tfrecord_mnist.format.survey import Survey
 
 # One read returns less than 2 GiB.
 _MOST_READ_BYTES = 2**30
-
-
-def check_same_classes(
-    own: dict[int, str], here: object, other: dict[int, str], there: object
-) -> None:
-    """Refuses two class maps that give one label two names, or one name two labels."""
-    other_labels = {name: label for label, name in other.items()}
-    # One map may use a name twice, as ImageNet's does.
-    agreed = {name for label, name in own.items() if other.get(label) == name}
-    for label, name in own.items():
-        if other.get(label, name) != name:
-            problem = f"Label {label} is {name!r} in {here}, but {other[label]!r}"
-        elif name in other_labels and name not in agreed:
-            problem = f"Class {name!r} is label {label} in {here}, but {other_labels[name]}"
-        else:
-            continue
-        raise DataError(f"{problem} in {there}. Convert them together.")
 
 
 @dataclass(frozen=True)
@@ -120,13 +112,17 @@ class ShardSet:
         class_names: By label.
     """
 
-    def __init__(self, files: finding.Files | finding.Selection) -> None:
+    def __init__(self, selections: Sequence[finding.Selection]) -> None:
         self.shards: list[OpenShard] = []
         self.survey = Survey()
-        self.class_names: dict[int, str] = {}
+        self.class_names = class_maps.merged(
+            (each.path(each.split), each.manifest.class_names)
+            for each in selections
+            if each.manifest
+        )
         self._offsets: dict[int, np.ndarray] = {}
         self._spools: dict[int, _Spool] = {}
-        for selection in [files] if isinstance(files, finding.Selection) else finding.find(files):
+        for selection in selections:
             selection.refuse_if_incomplete()
             if selection.manifest:
                 self._open_described(selection, selection.manifest)
@@ -139,7 +135,7 @@ class ShardSet:
     @classmethod
     def of(cls, files: "finding.Files | ShardSet") -> "ShardSet":
         """Opens files, unless they are open: without a manifest, that means reading them all."""
-        return files if isinstance(files, ShardSet) else cls(files)
+        return files if isinstance(files, ShardSet) else cls(finding.find(files))
 
     def _open_described(self, selection: finding.Selection, described: manifest.Manifest) -> None:
         entries = manifest.index_places(described)
@@ -152,9 +148,6 @@ class ShardSet:
             stamp = manifest.check_file(path, entry)
             self.shards.append(OpenShard(path, entry, stamp, (index_path, index_start)))
         self.survey.add(described.survey)
-        where = selection.path(selection.split)
-        check_same_classes(described.class_names, where, self.class_names, "the files before it")
-        self.class_names |= described.class_names
 
     def _open_by_scanning(self, path: str) -> None:
         stamp, summary = storage.stamp(path), scanning.scan(path)

@@ -52,7 +52,7 @@ def _picture_batches(paths: list[str], shape: Any, size: int) -> Iterator[_Named
 
 
 def _record_batches(files: str, shape: Any, size: int, layout: dict[str, Any]) -> Iterator[_Named]:
-    shards = ShardSet(files)
+    shards = ShardSet.of(files)
     places = ((each.path, row) for each in shards.shards for row in range(each.entry.records))
     batches = input_fn(shards, size, shuffle=False, image_size=shape, label_key="", **layout)
     with scoring.explained(shards):
@@ -64,10 +64,7 @@ def _pictures_in(path: str) -> list[str] | None:
     """Returns the image files that an argument means; None if it means records."""
     if not os.path.isdir(path):
         return [path] if naming.is_picture_name(path) and os.path.exists(path) else None
-    found = image_tree.pictures_under(path)
-    if not found:
-        raise FileNotFoundError(f"There are no image files in {path}. For records, name a split.")
-    return found
+    return image_tree.pictures_under(path) or None
 
 
 def _paths(inputs: Any) -> list[str]:

@@ -26,7 +26,7 @@ def _publish(path: str, data: bytes) -> None:
 
 
 def save_model(model: keras.Model, class_names: dict[int, str], path: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, storage.errors_naming(folder):
         local = os.path.join(folder, "model.keras")
         model.save(local)
         with zipfile.ZipFile(local, "a") as archive:

@@ -10,10 +10,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfrecord_mnist.format import storage
+from tfrecord_mnist.format import class_maps, storage
 from tfrecord_mnist.format.errors import DataError
 from tfrecord_mnist.format.finding import Files
-from tfrecord_mnist.format.shards import ShardSet, check_same_classes
+from tfrecord_mnist.format.shards import ShardSet
 from tfrecord_mnist.model import backend
 from tfrecord_mnist.model.cnn import image_shape
 from tfrecord_mnist.model.saving import load_model
@@ -120,7 +120,7 @@ def evaluate(
         image_key: As for `input_fn`. So are `label_key` and `planar`.
     """
     network, class_names = load_model(model)
-    shards = ShardSet(files)
-    check_same_classes(shards.class_names, shards, class_names, "the training set")
+    shards = ShardSet.of(files)
+    class_maps.merged([("the training set", class_names), (shards, shards.class_names)])
     layout = {"image_key": image_key, "label_key": label_key, "planar": planar}
     return Scorer(network, shards, tf.distribute.get_strategy(), **layout)()

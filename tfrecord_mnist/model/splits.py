@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from tfrecord_mnist.format import framing, names, storage
+from tfrecord_mnist.format import class_maps, framing, names, storage
 from tfrecord_mnist.format.errors import DataError
 from tfrecord_mnist.format.image_shapes import ImageSize, Shape, parse_size
-from tfrecord_mnist.format.shards import ShardSet, check_same_classes
+from tfrecord_mnist.format.shards import ShardSet
 from tfrecord_mnist.reading import layout as layouts
 from tfrecord_mnist.reading.labels import tally as tally_of
 from tfrecord_mnist.sources.base import TEST, TRAIN, VALIDATION
@@ -56,7 +56,7 @@ def open_splits(directory: storage.PathLike, image_size: ImageSize, **keys: Any)
         name: os.path.join(storage.absolute(directory), name + names.SUFFIX)
         for name in (TRAIN, VALIDATION, TEST)
     }
-    train = ShardSet(paths[TRAIN])
+    train = ShardSet.of(paths[TRAIN])
     layout = layouts.find_layout(train, image_size=image_size, **keys)
     shape, labels = _training_shape(layout, image_size), _labels(train, layout)
     if min(labels) < 0:
@@ -64,12 +64,11 @@ def open_splits(directory: storage.PathLike, image_size: ImageSize, **keys: Any)
     opened, seen = {TRAIN: train}, [train]
     for name in (VALIDATION, TEST):
         try:
-            shards = ShardSet(paths[name])
+            shards = ShardSet.of(paths[name])
         except FileNotFoundError:
             continue
-        for earlier in seen:
-            check_same_classes(shards.class_names, shards, earlier.class_names, earlier)
         seen.append(shards)
+        class_maps.merged((each, each.class_names) for each in seen)
         more = _labels(shards, layouts.find_layout(shards, image_size=shape, **keys))
         if min(more) < layouts.UNLABELLED:
             raise DataError(f"{shards} has the label {min(more)}. Training needs labels from 0 up.")

@@ -1,19 +1,24 @@
 """`read_data_sets`: whole splits as NumPy arrays, fed batch by batch."""
 
+import logging
 import os
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfrecord_mnist import permutation
-from tfrecord_mnist.format import names, storage
-from tfrecord_mnist.format.errors import DataError, whole_number
+from tfrecord_mnist.format import class_maps, names, storage
+from tfrecord_mnist.format.errors import DataError, flag, whole_number
 from tfrecord_mnist.format.shards import ShardSet
+from tfrecord_mnist.format.survey import Tally
 from tfrecord_mnist.reading import layout
-from tfrecord_mnist.sources import base, bundled, idx
+from tfrecord_mnist.sources import base, bundled, idx, naming
+from tfrecord_mnist.sources.base import TEST, TRAIN, VALIDATION
+from tfrecord_mnist.writing import validation
+from tfrecord_mnist.writing.directory import Directory
 
 _Arrays = tuple[np.ndarray, np.ndarray]
-_USUAL_SIZE = 5000
+_log = logging.getLogger("tfrecord_mnist")
 
 
 class DataSet:
@@ -36,7 +41,7 @@ class DataSet:
         `shuffle` takes effect when an epoch begins. As in TensorFlow 1, `epochs_completed` rises
         when the first example of the next epoch is served.
         """
-        left = whole_number("batch_size", batch_size, at_least=1)
+        left, shuffle = whole_number("batch_size", batch_size, at_least=1), flag("shuffle", shuffle)
         if not self.num_examples:
             raise ValueError("This split has no examples.")
         parts = []
@@ -71,10 +76,10 @@ def _from_source(source: base.Source) -> dict[str, _Arrays]:
 
 
 def _from_converted(folder: str) -> dict[str, _Arrays]:
-    splits = {}
-    for name in (base.TRAIN, base.VALIDATION, base.TEST):
+    splits, maps = {}, []
+    for name in (TRAIN, VALIDATION, TEST):
         try:
-            shards = ShardSet(os.path.join(folder, name + names.SUFFIX))
+            shards = ShardSet.of(os.path.join(folder, name + names.SUFFIX))
         except FileNotFoundError:
             continue
         found = layout.find_layout(shards)
@@ -85,24 +90,62 @@ def _from_converted(folder: str) -> dict[str, _Arrays]:
             )
         images, labels = layout.load_arrays(shards, found, range(len(shards)))
         splits[name] = images.reshape(-1, *found.stored_shape), labels
+        maps.append((shards, shards.class_names))
+    class_maps.merged(maps)
     return splits
 
 
-def _hold_out(splits: dict[str, _Arrays], size: int, *, converted: bool) -> None:
-    """Takes the validation split from the start of the training set, unless there is one."""
-    if base.VALIDATION in splits and converted:
-        if size in (_USUAL_SIZE, len(splits[base.VALIDATION][0])) or base.TRAIN not in splits:
-            return
-        both = zip(splits[base.VALIDATION], splits[base.TRAIN], strict=True)
-        splits[base.TRAIN] = tuple(map(np.concatenate, both))  # type: ignore[assignment]
-    if base.TRAIN in splits:
-        images, labels = splits[base.TRAIN]
-        if converted and size == _USUAL_SIZE:
-            size = min(size, len(images) // 10)
-        if not 0 <= size <= len(images):
-            raise ValueError(f"validation_size must be from 0 to {len(images):,}, not {size}.")
-        splits[base.VALIDATION] = images[:size], labels[:size]
-        splits[base.TRAIN] = images[size:], labels[size:]
+def _cut(arrays: _Arrays, size: validation.Size, seed: int) -> tuple[_Arrays, _Arrays]:
+    """Returns so many examples and the rest, chosen as `convert` would."""
+    images, labels = arrays
+    grouped = Tally.of(labels).grouped
+    cut = validation.cut(len(labels), size, labels=labels if grouped else None, seed=seed)
+    held, rest = (
+        slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+        for rows in (cut.validation, cut.train)
+    )
+    return (images[held], labels[held]), (images[rest], labels[rest])
+
+
+def _hold_out(
+    splits: dict[str, _Arrays], size: validation.Size, seed: int, *, was_cut: bool
+) -> None:
+    """Makes the validation split. One that was not cut from the training set never joins it."""
+    own = splits.get(VALIDATION)
+    if own and (size is None or size == len(own[1])):
+        return
+    if own and not (was_cut and TRAIN in splits):
+        wanted = validation.number_of(size, len(splits.get(TRAIN, own)[1]))
+        if wanted > len(own[1]):
+            raise ValueError(
+                f"validation_size asks for {wanted:,} examples, but the data has a validation "
+                f"split of its own, with {len(own[1]):,}. Leave validation_size out."
+            )
+        if wanted < len(own[1]):
+            _log.warning("Taking %d of the validation split's %d examples.", wanted, len(own[1]))
+            splits[VALIDATION] = _cut(own, wanted, seed)[0]
+    elif TRAIN in splits:
+        images, labels = splits[TRAIN]
+        if own:
+            images, labels = np.concatenate([own[0], images]), np.concatenate([own[1], labels])
+        splits[VALIDATION], splits[TRAIN] = _cut((images, labels), size, seed)
+
+
+def _load(folder: str) -> tuple[dict[str, _Arrays], bool]:
+    """Returns the splits, and whether a conversion cut validation from the training set."""
+    if source := idx.open_folder(folder):
+        return _from_source(source), False
+    if converted := _from_converted(folder):
+        return converted, Directory(folder).validation_was_cut
+    there = [name for name in storage.list_folder(folder) if not naming.is_clutter(name)]
+    if there or storage.is_file(folder):
+        raise DataError(
+            f"{folder} {'holds ' + naming.some(there) if there else 'is a file'}. Name a folder "
+            "with IDX files or train.tfrecords, which convert_to_tfrecords writes; or an empty "
+            "one for MNIST."
+        )
+    _log.warning("There is no data in %r, so read_data_sets gives the bundled MNIST.", folder)
+    return _from_source(bundled.open_mnist()), False
 
 
 def read_data_sets(
@@ -110,32 +153,33 @@ def read_data_sets(
     one_hot: bool = False,
     dtype: Any = np.float32,
     reshape: bool = True,
-    validation_size: int = _USUAL_SIZE,
+    validation_size: float = validation.USUAL_SIZE,
     *,
     seed: int = 0,
 ) -> DataSets:
     """Loads train, validation and test into memory. Nothing is downloaded or written.
 
     Args:
-        mnist_dir: Holds IDX files, or else converted splits. With neither, the bundled MNIST is
-            used. A split that it lacks comes back empty.
+        mnist_dir: Holds IDX files, or else converted splits. A split that it lacks comes back
+            empty. A missing or empty folder gives the bundled MNIST, and a line that says so.
         one_hot: Whether labels are float64 `[count, classes]`, rather than uint8 (int64 if any
             does not fit).
         dtype: float32 for pixels from 0 to 1, or uint8 for them as stored.
         reshape: Whether images are flat, rather than `[height, width, depth]`.
-        validation_size: How many examples to take from the start of the training set. At its
-            default, a converted directory's own validation split is kept, and without one at
-            most a tenth is taken.
-        seed: Of `next_batch`'s shuffles.
+        validation_size: How many examples, or what fraction, to take from the training set, as
+            `convert` would. At its default, a validation split that is there is kept, and without
+            one at most a tenth is taken.
+        seed: Fixes `next_batch`'s shuffles, and which grouped examples go to validation.
     """
     dtype = np.dtype(getattr(dtype, "as_numpy_dtype", dtype))
     if dtype not in (np.uint8, np.float32):
         raise TypeError(f"dtype must be uint8 or float32, not {dtype}.")
     folder = storage.absolute(mnist_dir)
-    source = idx.open_folder(folder)
-    converted = {} if source else _from_converted(folder)
-    splits = converted or _from_source(source or bundled.open_mnist())
-    _hold_out(splits, validation_size, converted=bool(converted))
+    one_hot, reshape = flag("one_hot", one_hot), flag("reshape", reshape)
+    size = validation.checked_size(validation_size)
+    seed = whole_number("seed", seed, at_least=0)
+    splits, was_cut = _load(folder)
+    _hold_out(splits, None if size == validation.USUAL_SIZE else size, seed, was_cut=was_cut)
     every_label = np.concatenate([labels for _, labels in splits.values()])
     lowest, highest = int(every_label.min()), int(every_label.max())
     if one_hot and lowest < 0:

@@ -74,7 +74,7 @@ def read_features(
         pipeline.cpu_replicas(),
     )
     none_or("features", features, Mapping, "a dict of tf.io specs by key")
-    shards = ShardSet(files)
+    shards = ShardSet.of(files)
     plan = make_plan(shards, order, label_key=None)  # Any feature may be the target.
     found = shards.survey.features
     if not shards.survey.examples or not found:

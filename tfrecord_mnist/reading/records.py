@@ -119,7 +119,7 @@ class Records:
     """
 
     def __init__(self, files: Files) -> None:
-        self._shards = ShardSet(files)
+        self._shards = ShardSet.of(files)
         self._table: tuple[range, _Loaded] | None = None
         self._passes: dict[tuple[range, int, int], int] = {}
 

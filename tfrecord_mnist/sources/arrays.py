@@ -121,7 +121,7 @@ def check_pair(values: Array, labels: Array) -> None:
         )
 
 
-class ArraySplit:
+class ArraySplit(base.Labelled):
     """Examples that are images if whole numbers from 0 to 255 in an image's shape fill the array.
 
     Any others keep their dtype and shape, under `VALUES_KEY`.

@@ -1,13 +1,15 @@
 """The interface between `convert` and every kind of source."""
 
-from collections.abc import Callable
+import collections
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from tfrecord_mnist.format.framing import Block
 from tfrecord_mnist.format.schema import Feature
+from tfrecord_mnist.format.survey import Tally
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 # Called with the work done and its total.
@@ -42,6 +44,39 @@ class Framed:
 Batch = Images | Framed | dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Classes:
+    """Every example's class.
+
+    Attributes:
+        codes: An integer for each example.
+        names: By code, if the classes are not those integers themselves.
+        key: The feature that holds them, if that is not the label.
+    """
+
+    codes: np.ndarray
+    names: list[str] | None = None
+    key: str | None = None
+
+    @classmethod
+    def of(cls, blocks: Iterable[list], key: str | None = None) -> "Classes":
+        """Numbers any values in the order in which they first occur."""
+        seen: dict[Any, int] = {}
+        codes = [np.array([seen.setdefault(v, len(seen)) for v in b], np.int32) for b in blocks]
+        names = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in seen]
+        return cls(np.concatenate(codes), names, key)
+
+    @property
+    def grouped(self) -> bool:
+        return Tally.of(self.codes).grouped
+
+    @property
+    def counts(self) -> collections.Counter[str]:
+        codes, counts = (each.tolist() for each in np.unique(self.codes, return_counts=True))
+        names = [self.names[code] for code in codes] if self.names else map(str, codes)
+        return collections.Counter(dict(zip(names, counts, strict=True)))
+
+
 class Split(Protocol):
     """Examples that can be read in any order.
 
@@ -49,8 +84,8 @@ class Split(Protocol):
     """
 
     @property
-    def labels(self) -> np.ndarray | None:
-        """Every example's class, by which `convert` sees whether they are grouped."""
+    def classes(self) -> Classes | None:
+        """Those that its labels give, by which `convert` sees whether examples are grouped."""
 
     @property
     def example_bytes(self) -> float:
@@ -60,6 +95,24 @@ class Split(Protocol):
 
     def take(self, rows: np.ndarray) -> Batch:
         """Returns those examples, in that order. Unless shuffling, calls ask for rising runs."""
+
+
+class Labelled:
+    """A split that knows its integer labels, if it has any."""
+
+    labels: np.ndarray | None
+
+    @property
+    def classes(self) -> Classes | None:
+        return None if self.labels is None else Classes(self.labels)
+
+
+@runtime_checkable
+class Named(Protocol):
+    """A split with a file for each example."""
+
+    def file_names(self) -> Iterator[bytes]:
+        """Yields each one's name within its own folder's, which is the same wherever that lies."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +126,8 @@ class Source:
         notes: Sentences for the summary, such as what was skipped.
         already_split: Whether to take no validation split from the training set unless asked.
         taken_from: By split, the file name of the split that an earlier conversion cut it from.
-        in_place: Whether it includes splits of the very directory that is being written.
+        in_place: Those of its splits that lie in the very directory that is being written.
+        bundled: Whether it is the MNIST of this package.
     """
 
     description: str
@@ -82,7 +136,8 @@ class Source:
     notes: list[str] = field(default_factory=list)
     already_split: bool = False
     taken_from: dict[str, str] = field(default_factory=dict)
-    in_place: bool = False
+    in_place: frozenset[str] = frozenset()
+    bundled: bool = False
 
 
 @dataclass(frozen=True)

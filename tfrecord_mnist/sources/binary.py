@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfrecord_mnist.format import storage
-from tfrecord_mnist.format.errors import DataError, whole_number
+from tfrecord_mnist.format.errors import DataError, flag, whole_number
 from tfrecord_mnist.format.image_shapes import ImageSize, parse_size
 from tfrecord_mnist.format.strings import groups, starts_of
 from tfrecord_mnist.sources import arrays, base, content, naming
@@ -68,7 +68,7 @@ def _records(path: str, form: _Format) -> arrays.Array:
     return arrays.Array(path, content.Content(path, size), np.dtype(np.uint8), shape)
 
 
-class _Files:
+class _Files(base.Labelled):
     """The records of some files, one after another."""
 
     def __init__(self, paths: list[str], form: _Format, num_classes: int | None) -> None:
@@ -136,7 +136,7 @@ def open_source(
 ) -> base.Source:
     """Opens CIFAR's files by their names, and any others by `shape` and the other options."""
     size = parse_size(shape, "shape")
-    cifar = not size
+    cifar, planar = not size, flag("planar", planar, optional=True)
     if label_bytes is None:
         label_bytes = _cifar_label_bytes(request) if cifar else 1
     elif cifar:

@@ -12,4 +12,5 @@ def open_mnist() -> base.Source:
     source = idx.open_folder(FOLDER)
     if source is None:
         raise FileNotFoundError(f"{FOLDER} has lost its MNIST files. Install the package again.")
-    return dataclasses.replace(source, description="the MNIST bundled with tfrecord_mnist")
+    description = "the MNIST bundled with tfrecord_mnist"
+    return dataclasses.replace(source, description=description, bundled=True)

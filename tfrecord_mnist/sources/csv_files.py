@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist.format.errors import DataError, flag, none_or
 from tfrecord_mnist.format.image_shapes import ImageSize, parse_size
 from tfrecord_mnist.sources import base, classes, csv_layout, csv_pixels, csv_text, naming
 
@@ -48,6 +48,8 @@ def open_source(
     as_table: bool = False,
 ) -> base.Source:
     asked = parse_size(shape, "shape")
+    header, as_table = flag("header", header, optional=True), flag("as_table", as_table)
+    none_or("label_column", label_column, str, "a column's name, 'first' or 'last'")
     files, notes = naming.one_per_split(request.paths)
     tables = {name: csv_text.read(files[name], header) for name in sorted(files, key=_train_first)}
     notes += [note for table in tables.values() for note in table.notes]

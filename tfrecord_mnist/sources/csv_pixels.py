@@ -41,7 +41,7 @@ def _chunks(table: csv_text.Table) -> Iterator[tuple[bytes, int]]:
         yield rest, line
 
 
-class Pixels:
+class Pixels(base.Labelled):
     """The images of one file, parsed once into a temporary file.
 
     Attributes:

@@ -90,8 +90,13 @@ class _Rows:
                 labels.append(np.array(numbers, np.int32))
             progress(stops[-1], self._content.size)
         self._starts, self._lengths = np.concatenate(starts), np.concatenate(lengths)
-        self.labels = np.concatenate(labels) if label and len(classes) <= _MOST_CLASSES else None
+        self._label = label[0] if label and len(classes) <= _MOST_CLASSES else None
+        self._classes = base.Classes(np.concatenate(labels), list(classes)) if self._label else None
         self.example_bytes = max(float(self._lengths.mean()), _CELL_BYTES * len(table.names))
+
+    @property
+    def classes(self) -> base.Classes | None:
+        return self._classes if self._label and self._label.dtype in ("int64", "str") else None
 
     def __len__(self) -> int:
         return len(self._starts)

@@ -6,6 +6,7 @@ their sizes. So all are decoded first, and their pixels wait in a temporary file
 
 import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from tfrecord_mnist.format import limits, storage
-from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist.format.errors import DataError, flag
 from tfrecord_mnist.format.image_shapes import ImageSize, parse_size
 from tfrecord_mnist.format.strings import starts_of
 from tfrecord_mnist.sources import base, image_jobs, image_tree, pictures, spool, workers
@@ -27,9 +28,9 @@ _JOB_BYTES, _JOB_FILES = 2**19, 512
 _PARALLEL_BYTES, _PARALLEL_FILES = 2**23, 4000
 
 
-class _Images:
+class _Images(base.Labelled):
     def __init__(self, files: image_tree.Files, target: image_jobs.Target) -> None:
-        self._files, self.target = files, target
+        self._files, self.target, self.labels = files, target, files.labels
         self.shapes = np.zeros((len(files), 3), np.int32)
         self._usable = np.zeros(len(files), bool)
         self._spool = spool.Spool()
@@ -38,9 +39,9 @@ class _Images:
         sizes = [os.path.getsize(path) for path in sample if os.path.isfile(path)]
         self.file_bytes = max(1, sum(sizes) // len(sample))
 
-    @property
-    def labels(self) -> np.ndarray | None:
-        return self._files.labels
+    def file_names(self) -> Iterator[bytes]:
+        paths = itertools.chain.from_iterable(map(self.paths, self.jobs()))
+        return (b"/".join(path.rsplit(b"/", 2)[-2:]) for path in paths)
 
     @functools.cached_property
     def example_bytes(self) -> float:
@@ -70,6 +71,7 @@ class _Images:
         if len(good) < len(self):
             self._files, self._usable = self._files[good], self._usable[good]
             self.shapes, self._starts = self.shapes[good], self._starts[good]
+            self.labels = self._files.labels
 
     def _from_spool(self, rows: np.ndarray) -> np.ndarray:
         """Returns images of one size, with grey ones widened if the others are colour."""
@@ -154,6 +156,7 @@ def open_source(
     encoding: str = "auto",
     skip_bad: bool = False,
 ) -> base.Source:
+    skip_bad = flag("skip_bad", skip_bad)
     target = _target(image_size, depth, "jpeg" if encoding == "jpg" else encoding)
     [root, *others] = request.paths
     if others or storage.has_scheme(root) or not os.path.isdir(root):

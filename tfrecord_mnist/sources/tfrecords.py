@@ -1,45 +1,32 @@
 """Existing TFRecord files, whose records are copied byte for byte."""
 
 import os
-import re
 
 import numpy as np
 
-from tfrecord_mnist.format import decoding, finding, names, storage
+from tfrecord_mnist.format import class_maps, finding, names, schema, storage
 from tfrecord_mnist.format.errors import DataError
 from tfrecord_mnist.format.shards import ShardSet
-from tfrecord_mnist.sources import base, naming
-
-_NAME = re.compile(
-    r"[^.].*(\.(tfrecords?|tfrec|records?)(-[0-9]+-of-[0-9]+)?|-[0-9]{5}-of-[0-9]{5})"
-    r"(\.gz|\.z|\.zz|\.zlib)?",
-    re.IGNORECASE | re.DOTALL,
-)
+from tfrecord_mnist.sources import base, grouping, naming
 
 
-def is_named_so(name: str) -> bool:
-    """Tells whether a name is a usual one for a TFRecord file.
+class Copy:
+    """A split whose records are taken as they are."""
 
-    >>> is_named_so("train-00000-of-01024"), is_named_so("train.tfrecords.idx")
-    (True, False)
-    """
-    return _NAME.fullmatch(name) is not None
-
-
-class _Records:
     def __init__(self, shards: ShardSet) -> None:
         shards.require_records()
         self._shards, self.example_bytes = shards, shards.mean_record_bytes
 
     @property
-    def labels(self) -> np.ndarray | None:
-        """Only read where the survey has found them grouped, as nothing else needs them."""
-        key = self._shards.survey.label_key
-        tally = self._shards.survey.tallies.get(key or "")
-        if not (key and tally and tally.grouped):
-            return None
-        blocks = (decoding.decode(block) or {} for block in self._shards.blocks())
-        return np.concatenate([columns[key].values for columns in blocks if key in columns])
+    def classes(self) -> base.Classes | None:
+        """Integer labels are read only if they are grouped, since the survey has counted them."""
+        survey = self._shards.survey
+        if key := survey.label_key:
+            tally = survey.tallies.get(key)
+            return grouping.by_feature(self, key) if tally and tally.grouped else None
+        texts = {k for k, each in survey.features.items() if not (each.numeric or each.shape)}
+        key = next((key for key in schema.LABEL_KEYS if key in texts), None)
+        return grouping.by_feature(self, key) if key else None
 
     def __len__(self) -> int:
         return len(self._shards)
@@ -59,7 +46,7 @@ def by_split(files: finding.Files, directory: str = "") -> dict[str, list[findin
 
     Splits that lie in `directory` keep their names, so that none is written over another.
     """
-    selections = finding.find(files)
+    selections = finding.find_splits(files)
     mentioned = [naming.split_in(each.path(each.split)) for each in selections]
     splits: dict[str, list[finding.Selection]] = {}
     for selection, split in zip(selections, mentioned, strict=True):
@@ -71,20 +58,8 @@ def by_split(files: finding.Files, directory: str = "") -> dict[str, list[findin
     return splits
 
 
-def open_selections(selections: list[finding.Selection]) -> ShardSet:
-    return ShardSet([each.path(name) for each in selections for name in each.names])
-
-
 def shared_class_names(splits: list[ShardSet]) -> dict[int, str]:
-    class_names: dict[int, str] = {}
-    for shards in splits:
-        for label, name in shards.class_names.items():
-            if class_names.setdefault(label, name) != name:
-                raise DataError(
-                    f"Label {label} is {name!r} in {shards}, but {class_names[label]!r} in another "
-                    "split. Take the splits one at a time."
-                )
-    return class_names
+    return class_maps.merged((shards, shards.class_names) for shards in splits)
 
 
 def _lies_in(selection: finding.Selection, directory: str) -> bool:
@@ -94,22 +69,22 @@ def _lies_in(selection: finding.Selection, directory: str) -> bool:
 
 
 def open_source(request: base.Request) -> base.Source:
-    opened, taken_from, in_place = {}, {}, False
+    opened, taken_from, in_place = {}, {}, set()
     for split, selections in by_split(request.paths, request.directory).items():
         for each in selections:
             if _lies_in(each, request.directory) and _own_name(each) == split:
                 _check_replaceable(each, selections)
-                in_place = True
+                in_place.add(split)
             if each.manifest and each.manifest.taken_from:
                 taken_from[split] = each.manifest.taken_from
-        opened[split] = open_selections(selections)
+        opened[split] = ShardSet(selections)
     return base.Source(
         f"the TFRecords in {request.name}",
-        {split: _Records(shards) for split, shards in opened.items()},
+        {split: Copy(shards) for split, shards in opened.items()},
         shared_class_names(list(opened.values())),
         already_split=True,
         taken_from=taken_from,
-        in_place=in_place,
+        in_place=frozenset(in_place),
     )
 
 

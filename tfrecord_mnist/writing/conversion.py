@@ -1,20 +1,24 @@
 """`convert`: from a source to a directory of splits."""
 
-from collections.abc import Sequence
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfrecord_mnist.format import finding, names, storage
-from tfrecord_mnist.format.errors import DataError, whole_number
+from tfrecord_mnist.format import finding, storage
+from tfrecord_mnist.format.errors import DataError, flag, none_or, whole_number
 from tfrecord_mnist.format.scanning import Summary
-from tfrecord_mnist.format.survey import Tally
-from tfrecord_mnist.sources import base, detect
-from tfrecord_mnist.writing import beam, publishing
+from tfrecord_mnist.format.shards import ShardSet
+from tfrecord_mnist.sources import base, bundled, detect, naming, tfrecords
+from tfrecord_mnist.sources.base import TEST, TRAIN, VALIDATION
+from tfrecord_mnist.writing import beam, publishing, splitting, validation
+from tfrecord_mnist.writing.contents import Contents
+from tfrecord_mnist.writing.directory import Arriving, Directory, file_of
+from tfrecord_mnist.writing.joining import Joining
 from tfrecord_mnist.writing.shard_writer import ShardWriter
 from tfrecord_mnist.writing.tasks import ShardTask
-
-_USUAL_VALIDATION_SIZE = 5000
-_USUAL_SPLITS = (base.TRAIN, base.VALIDATION, base.TEST)
 
 
 @dataclass(frozen=True)
@@ -25,56 +29,77 @@ class Conversion:
         source: A description of what was read.
         splits: By name, such as "train".
         class_names: By label, if the source has any.
-        notes: Sentences on whatever was skipped, shuffled or removed.
+        class_counts: How many of the new examples each class has, by its name or else its number.
+        notes: Sentences on whatever was skipped, shuffled, replaced, removed or kept.
     """
 
     source: str
     splits: dict[str, publishing.Written]
     class_names: dict[int, str]
+    class_counts: dict[str, int]
     notes: list[str]
 
 
-def _has_split(folder: str, name: str) -> bool:
-    return name + names.SUFFIX in finding.splits_in(folder)
+def _arriving(source: base.Source) -> Arriving:
+    writer = ShardWriter.checked("", 1, None, "numpy")
+
+    def contents(name: str) -> Contents:
+        task = ShardTask("", name, range(len(source.splits[name])), None)
+        return Contents(block for block, _ in task.blocks(source.splits, writer))
+
+    return {name: functools.cache(functools.partial(contents, name)) for name in source.splits}
 
 
-def _validation_size(source: base.Source, asked: int | None, folder: str) -> int:
-    """Returns how many examples to take from the start of the training set."""
-    train = len(source.splits.get(base.TRAIN, ()))
-    has_own = base.VALIDATION in source.splits
-    if asked is None:
-        return 0 if has_own or source.already_split else min(_USUAL_VALIDATION_SIZE, train // 10)
-    if asked and has_own:
+def _names_splits(source: Any, found: base.Source) -> bool:
+    """Tells whether a source says which splits it has, rather than count as training data."""
+    if source is None or list(found.splits) != [TRAIN]:
+        return True
+    return all(map(naming.split_in, finding.absolute_paths(source)))
+
+
+def _validation_size(
+    source: base.Source, asked: validation.Size, old: Directory, joining: Joining | None
+) -> validation.Size:
+    """Returns 0 where no validation split is to be cut from the training set."""
+    if asked and VALIDATION in source.splits:
         raise ValueError(
             f"There is a validation split in {source.description}. Leave validation_size out."
         )
-    if asked and source.in_place and _has_split(folder, base.VALIDATION):
+    if asked and TRAIN not in source.splits:
         raise ValueError(
-            f"A new validation split would replace the one in {folder}, whose examples would be "
-            "lost. Leave validation_size out, or write to another directory."
+            f"There is no training split in {source.description}. Leave validation_size out."
         )
-    if asked and asked >= train:
+    if asked and TRAIN in source.in_place and VALIDATION in old.manifests:
         raise ValueError(
-            f"validation_size is {asked:,}, but the training set has {train:,} examples. "
-            "Choose a smaller one."
+            f"A new validation split would replace the one in {old.folder}, whose examples would "
+            "be lost. Leave validation_size out, or write to another directory."
         )
-    return asked
+    if asked is not None:
+        return asked
+    if TRAIN not in source.splits or VALIDATION in source.splits or source.already_split:
+        return 0
+    # The source's own validation split may have been converted first.
+    own = VALIDATION in old.manifests and not old.validation_was_cut and len(source.splits) == 1
+    return 0 if own and joining and not joining.objection(VALIDATION) else None
 
 
-def _plan(
-    source: base.Source, writer: ShardWriter, held_out: int, seeds: dict[str, int]
-) -> dict[str, list[ShardTask]]:
-    """Returns each new split's tasks, in an order that reads the source from start to end."""
-    parts = {base.VALIDATION: (base.TRAIN, 0, held_out)} if held_out else {}
-    for name, split in source.splits.items():
-        parts[name] = name, held_out if name == base.TRAIN else 0, len(split)
-    return {
-        name: [
-            ShardTask(shard, origin, places, seeds.get(origin))
-            for shard, places in writer.plan(name + names.SUFFIX, start, stop)
-        ]
-        for name, (origin, start, stop) in parts.items()
-    }
+def _outdated(
+    old: Directory, source: base.Source, parts: dict[str, splitting.Part], new: Arriving
+) -> list[str]:
+    """Returns the validation split, if it was cut from a training set that gives way to another."""
+    replaced = TRAIN in parts and TRAIN not in source.in_place and VALIDATION not in parts
+    goes = replaced and old.validation_was_cut and not old.keeps_cut(new[TRAIN]())
+    return [VALIDATION] if goes else []
+
+
+def _train_made_whole(old: Directory, source: base.Source, new: Arriving) -> base.Split | None:
+    """Returns the training split with what was cut from it, if other examples replace those."""
+    if VALIDATION not in source.splits or not old.validation_was_cut or source.in_place:
+        return None
+    cut = old.contents(VALIDATION)
+    if not old.is_intact(VALIDATION) or cut.found_in(new[VALIDATION]()).mean() > 0.5:
+        return None
+    return tfrecords.Copy(ShardSet.of([old.path(TRAIN), old.path(VALIDATION)]))
 
 
 def _run_here(
@@ -98,25 +123,59 @@ def _run_here(
     )
 
 
-def _shuffles(
-    source: base.Source, shuffle: bool | None, seed: int
-) -> tuple[dict[str, int], list[str]]:
-    """Returns the seed of each split that is to be shuffled, and a note that says so."""
-    if shuffle:
-        return dict.fromkeys(source.splits, seed), [f"Shuffled with seed {seed}."]
-    train = source.splits.get(base.TRAIN)
-    labels = train.labels if train and shuffle is None else None
-    if labels is not None and Tally.of(labels).grouped:
-        note = f"The training data was grouped by class, so it was shuffled with seed {seed}."
-        return {base.TRAIN: seed}, [note]
-    return {}, []
+def _write(
+    source: base.Source,
+    parts: dict[str, splitting.Part],
+    writer: ShardWriter,
+    publication: publishing.Publication,
+    on_beam: Any,
+    progress: base.Progress | None,
+) -> dict[str, publishing.Written]:
+    plan = {
+        name: [
+            ShardTask(shard, part.source, part.places[span.start : span.stop], part.seed)
+            for shard, span in writer.plan(file_of(name), 0, len(part.places))
+        ]
+        for name, part in parts.items()
+    }
+    tasks = [task for split_tasks in plan.values() for task in split_tasks]
+    if on_beam is None:
+        summaries = iter(_run_here(tasks, source, writer, publication, progress))
+    else:
+        summaries = iter(beam.run(tasks, source.splits, writer, publication.staged(), on_beam))
+    written = {
+        name: publication.add(
+            file_of(name),
+            [next(summaries) for _ in plan[name]],
+            class_names=source.class_names,
+            taken_from=file_of(TRAIN) if part.source != name else source.taken_from.get(name),
+            bundled=source.bundled,
+        )
+        for name, part in parts.items()
+    }
+    return {name: written[name] for name in (TRAIN, VALIDATION, TEST, *written) if name in written}
+
+
+def _class_counts(
+    written: dict[str, publishing.Written], class_names: dict[int, str], plan: splitting.Plan
+) -> dict[str, int]:
+    labels: collections.Counter[int] = collections.Counter()
+    for split in written.values():
+        labels.update(split.label_counts)
+    labels.pop(-1, None)  # Unlabelled.
+    counts: collections.Counter[str] = collections.Counter()
+    for label in sorted(labels):
+        counts[class_names.get(label, str(label))] += labels[label]
+    return dict(counts or sorted(plan.class_counts().items()))
 
 
 def convert(
     directory: storage.PathLike,
     source: Any = None,
-    validation_size: int | None = None,
+    validation_size: float | None = None,
     *,
+    split: str | None = None,
+    overwrite: bool = False,
     num_shards: int = 1,
     compression: str | None = None,
     engine: str = "auto",
@@ -129,20 +188,24 @@ def convert(
 ) -> Conversion:
     """Converts a source to train.tfrecords, validation.tfrecords and test.tfrecords.
 
-    All splits are published together. After an error the directory is as it was.
+    They replace the splits of the same name, and are published together. Any other of the three
+    stays if it belongs with them, and else stops the run. An error leaves the directory as it was.
 
     Args:
         directory: Where to write.
         source: A path, a glob, a list of them, or a catalogue name. By default, the IDX files in
-            `directory` if there are any, and else the bundled MNIST.
-        validation_size: How many examples to take from the start of the training set; 0 for none.
-            By default 5,000 or a tenth, whichever is less, unless the source has its own.
+            `directory` if there are any, and else the bundled MNIST; those replace nothing but an
+            earlier conversion of either.
+        validation_size: How many examples, or what fraction, to take from the training set; 0 for
+            none. By default 5,000 or a tenth, whichever is less, unless the source has its own.
+        split: What a source of one split is: "train", "validation" or "test".
+        overwrite: Whether to replace the whole set that the directory holds.
         num_shards: Files per split.
         compression: "gzip", "zlib" or None.
         engine: "numpy", "tensorflow", or "auto": NumPy unless the directory has a scheme.
         shuffle: True shuffles every split and False none. By default, the training set is shuffled
             if it is grouped by class.
-        seed: Of that shuffle.
+        seed: Fixes that shuffle, and which examples go to validation.
         beam_pipeline_options: Such as "runner=FnApiRunner,direct_num_workers=2", to write the
             shards on Apache Beam.
         progress: Called with the number of examples written so far, and their total.
@@ -151,9 +214,10 @@ def convert(
     """
     folder = storage.absolute(directory)
     writer = ShardWriter.checked(folder, num_shards, compression, engine)
-    seed = whole_number("seed", seed, at_least=0)
-    if validation_size is not None:
-        validation_size = whole_number("validation_size", validation_size, at_least=0)
+    seed, size = whole_number("seed", seed, at_least=0), validation.checked_size(validation_size)
+    overwrite, shuffle = flag("overwrite", overwrite), flag("shuffle", shuffle, optional=True)
+    for name, function in {"progress": progress, "source_progress": source_progress}.items():
+        none_or(name, function, Callable, "a function")
     if storage.exists(folder) and not storage.is_folder(folder):
         raise NotADirectoryError(f"{folder} is a file. Name a folder to write the splits to.")
     on_beam = (
@@ -162,33 +226,30 @@ def convert(
 
     publishing.recover(folder)  # The source may be this very folder.
     found = detect.open_source(
-        source, folder, source_progress or (lambda done, total: None), **source_options
+        source, folder, source_progress or (lambda done, total: None), split=split, **source_options
     )
     if not found.splits or not all(map(len, found.splits.values())):
         raise DataError(f"A split of {found.description} has no examples. Check the source.")
-    held_out = _validation_size(found, validation_size, folder)
-    seeds, notes = _shuffles(found, shuffle, seed)
-    plan = _plan(found, writer, held_out, seeds)
-    tasks = [task for split_tasks in plan.values() for task in split_tasks]
-    train, validation = base.TRAIN + names.SUFFIX, base.VALIDATION + names.SUFFIX
 
-    with publishing.publishing(folder, name=tasks[0].name) as publication:
-        if on_beam is None:
-            summaries = iter(_run_here(tasks, found, writer, publication, progress))
-        else:
-            summaries = iter(beam.run(tasks, found.splits, writer, publication.staged(), on_beam))
-        written = {
-            name: publication.add(
-                name + names.SUFFIX,
-                [next(summaries) for _ in split_tasks],
-                class_names=found.class_names,
-                taken_from=train if split_tasks[0].source != name else found.taken_from.get(name),
-            )
-            for name, split_tasks in plan.items()
-        }
-        if base.TRAIN in plan and base.VALIDATION not in plan and not found.in_place:
-            publication.remove_if_taken_from(validation, train)
-    if publication.removed:
-        notes.append(f"Removed the older {validation}, which was cut from the older training set.")
-    in_order = {name: written[name] for name in (*_USUAL_SPLITS, *written) if name in written}
-    return Conversion(found.description, in_order, found.class_names, found.notes + notes)
+    old, new = Directory(folder), _arriving(found)
+    joining = Joining(old, found, new, stated=bool(split), named=_names_splits(source, found))
+    size = _validation_size(found, size, old, None if overwrite else joining)
+    plan = splitting.plan(found, size, shuffle, seed)
+    others = [name for name in old.manifests if name not in plan.parts]
+    removed = others if overwrite else _outdated(old, found, plan.parts, new)
+    staying = [name for name in others if name not in removed]
+    if source is None and not overwrite:
+        going = [name for name in old.manifests if name not in staying]
+        old.require_earlier_conversion(going, [new, _arriving(bundled.open_mnist())])
+    found, parts = joining.joined(staying), plan.parts
+    if TRAIN in staying and (whole := _train_made_whole(old, found, new)):
+        found = dataclasses.replace(found, splits={TRAIN: whole, **found.splits})
+        parts = {TRAIN: splitting.Part(TRAIN, range(len(whole))), **parts}
+        plan.notes.append("The older validation split went back into train, where it came from.")
+
+    with publishing.publishing(folder, name=file_of(next(iter(parts)))) as publication:
+        written = _write(found, parts, writer, publication, on_beam, progress)
+        old.settle(publication, parts, removed, found.class_names)
+    counts = _class_counts(written, found.class_names, plan)
+    notes = found.notes + plan.notes + old.notes(parts, removed)
+    return Conversion(found.description, written, found.class_names, counts, notes)

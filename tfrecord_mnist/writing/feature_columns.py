@@ -8,7 +8,7 @@ import numpy as np
 
 from tfrecord_mnist.format import schema
 from tfrecord_mnist.format.columns import ABSENT, Column, Columns, Kind, check_key_count
-from tfrecord_mnist.format.errors import whole_number
+from tfrecord_mnist.format.errors import none_or, whole_number
 from tfrecord_mnist.format.strings import Strings, common, starts_of
 from tfrecord_mnist.writing.casting import LossyCast, exactly
 from tfrecord_mnist.writing.flattening import BadValue, Flat, flatten, owner
@@ -69,6 +69,7 @@ class FeatureColumns:
     """Turns one block after another into columns, holding each key to its first dtype and rank."""
 
     def __init__(self, pad_to: Mapping[str, int] | None = None) -> None:
+        none_or("pad_to", pad_to, Mapping, "a dict of lengths by key, such as {'boxes': 20}")
         self._pad_to = {
             key: whole_number(f"pad_to[{key!r}]", size, at_least=1)
             for key, size in (pad_to or {}).items()

@@ -10,7 +10,9 @@ import itertools
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import msgspec
 
 from tfrecord_mnist.format import manifest, mark, names, storage
 from tfrecord_mnist.format.errors import DataError
@@ -29,6 +31,7 @@ class Written:
         file_bytes: Of all shards, on disk.
         has_images: Whether `input_fn` finds an image in the records unaided.
         sizes_differ: Whether it then needs an `image_size`, as far as the records say.
+        label_counts: How often each integer label occurs.
     """
 
     path: str
@@ -37,6 +40,7 @@ class Written:
     file_bytes: int
     has_images: bool
     sizes_differ: bool
+    label_counts: dict[int, int] = field(repr=False)
 
 
 @contextlib.contextmanager
@@ -96,10 +100,11 @@ class Publication:
         self._splits: list[str] = []
         self._shards: list[str] = []
         self._companions: list[str] = []
-        self._derived: dict[str, str] = {}
+        self._expected: dict[str, manifest.Manifest | None] = {}
         self._kept: dict[str, list[manifest.Shard]] = {}
         self._only_new: set[str] = set()
-        self.removed: list[str] = []
+        self._removed: list[str] = []
+        self._renamed: list[str] = []
 
     def staged(self, name: str = "") -> str:
         return os.path.join(self.folder, self._staging, name)
@@ -111,6 +116,7 @@ class Publication:
         *,
         class_names: dict[int, str] | None = None,
         taken_from: str | None = None,
+        bundled: bool = False,
         in_place: bool = False,
     ) -> Written:
         """Stages a split's manifest and index.
@@ -120,6 +126,7 @@ class Publication:
             summaries: Of its shards, in order.
             class_names: By label.
             taken_from: The split that this one was cut from.
+            bundled: Whether it is made from the MNIST of this package.
             in_place: The shards are not staged but already in the folder, and none is removed.
         """
         survey = Survey()
@@ -129,7 +136,7 @@ class Publication:
         companions = {
             names.index_name(split): b"".join(summary.index for summary in summaries),
             names.manifest_name(split): manifest.dumps(
-                manifest.Manifest(shards, survey, class_names or {}, taken_from)
+                manifest.Manifest(shards, survey, class_names or {}, taken_from, bundled)
             ),
         }
         for name, data in companions.items():
@@ -144,13 +151,25 @@ class Publication:
         paths = [os.path.join(self.folder, shard.name) for shard in shards]
         size = sum(shard.file_bytes for shard in shards)
         path, has_images = os.path.join(self.folder, split), bool(survey.image_key)
-        return Written(
-            path, paths, survey.count, size, has_images, has_images and survey.sizes_differ
-        )
+        sizes_differ = has_images and survey.sizes_differ
+        labels = survey.tallies.get(survey.label_key or "")
+        counts = labels.counts if labels else {}
+        return Written(path, paths, survey.count, size, has_images, sizes_differ, counts)
 
-    def remove_if_taken_from(self, split: str, parent: str) -> None:
-        """Removes an older split if it was cut from `parent`, whose new version overlaps it."""
-        self._derived[split] = parent
+    def remove(self, split: str) -> None:
+        """Takes an older split away, along with the publication."""
+        self._removed.append(split)
+
+    def rename_classes(self, split: str, old: manifest.Manifest, new: dict[int, str]) -> None:
+        """Gives a split that stays another class map."""
+        renamed = msgspec.structs.replace(old, class_names=new)
+        storage.write_bytes(self.staged(names.manifest_name(split)), manifest.dumps(renamed))
+        self._companions.append(names.manifest_name(split))
+        self._renamed.append(split)
+
+    def expect(self, split: str, described: manifest.Manifest | None) -> None:
+        """Makes the commit fail unless the split still has this manifest, or still none."""
+        self._expected[split] = described
 
     def refuse_to_replace(self, splits: Iterable[str]) -> None:
         """Raises, now and again on commit, if the folder has any file of those splits."""
@@ -184,16 +203,20 @@ class Publication:
             for shard in itertools.chain(*self._kept.values()):
                 # A conversion may have replaced them since they were read.
                 manifest.check_file(os.path.join(self.folder, shard.name), shard)
-            for split, parent in self._derived.items():
-                if (old := self._old_manifest(split)) and old.taken_from == parent:
-                    self.removed.append(split)
-            splits, listing = self._splits + self.removed, set(storage.list_folder(self.folder))
+            for split, described in self._expected.items():
+                if self._old_manifest(split) != described:
+                    raise DataError(
+                        f"{os.path.join(self.folder, split)} was written by another run meanwhile. "
+                        "Run this one again."
+                    )
+            splits, listing = self._splits + self._removed, set(storage.list_folder(self.folder))
             move = self._shards + self._companions
             old_files = {name for split in splits for name in self._old_files(split, listing)}
             for name in old_files:
                 if storage.is_folder(path := os.path.join(self.folder, name)):
                     raise IsADirectoryError(f"{path} is a folder. Name a file, or move it away.")
-            plan = mark.Mark(self._staging, splits, move, sorted(old_files.difference(move)))
+            remove = sorted(old_files.difference(move))
+            plan = mark.Mark(self._staging, splits + self._renamed, move, remove)
             storage.write_bytes(self.staged(names.MARK), mark.dumps(plan))
             storage.sync(self.staged())
             storage.replace(self.staged(names.MARK), os.path.join(self.folder, names.MARK))

@@ -25,7 +25,7 @@ class ShardTask:
 
     name: str
     source: str
-    places: range
+    places: range | np.ndarray
     seed: int | None
 
     def blocks(
@@ -39,13 +39,15 @@ class ShardTask:
         step = limits.block_records(split.example_bytes)
 
         def take(start: int) -> tuple[base.Batch, int]:
-            rows = np.arange(start, min(start + step, self.places.stop))
+            rows = self.places[start : start + step]
+            rows = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
             if self.seed is not None:
                 rows = permutation.shuffled(rows, len(split), self.seed)
             return split.take(rows), len(rows)
 
+        starts = range(0, len(self.places), step)
         # One thread reads the next block while this one encodes.
         with ThreadPoolExecutor(1) as thread:
-            for batch, count in in_order(thread, take, zip(self.places[::step]), ahead=1):
+            for batch, count in in_order(thread, take, zip(starts), ahead=1):
                 yield writer.encode(batch, count, features)
                 advance(count)

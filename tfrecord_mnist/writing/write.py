@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import re
+import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -9,7 +11,11 @@ import numpy as np
 
 from tfrecord_mnist.format import names, scanning, storage
 from tfrecord_mnist.sources import base
+from tfrecord_mnist.sources.base import TRAIN, VALIDATION
+from tfrecord_mnist.sources.naming import LABEL_NUMBER
 from tfrecord_mnist.writing import batching
+from tfrecord_mnist.writing.contents import Contents
+from tfrecord_mnist.writing.directory import Directory, file_of
 from tfrecord_mnist.writing.feature_columns import FeatureColumns
 from tfrecord_mnist.writing.image_columns import as_labels, as_pixels, image_shape
 from tfrecord_mnist.writing.publishing import Publication, Written, publishing
@@ -28,9 +34,43 @@ def _target(path: storage.PathLike) -> tuple[str, str]:
 
 
 def _by_label(class_names: ClassNames) -> dict[int, str]:
-    if isinstance(class_names, Mapping):
-        return {int(label): str(name) for label, name in class_names.items()}
-    return dict(enumerate(map(str, () if class_names is None else class_names)))
+    if class_names is None:
+        return {}
+    unfit = str | bytes | set | frozenset  # Iterable, but by letter or in no fixed order.
+    if isinstance(class_names, Iterable) and not isinstance(class_names, unfit):
+        pairs = class_names.items() if isinstance(class_names, Mapping) else enumerate(class_names)
+        found = {str(k): v.decode() if isinstance(v, bytes) else str(v) for k, v in pairs}
+        if all(re.fullmatch(LABEL_NUMBER, label) for label in found):
+            return {int(label): name for label, name in found.items()}
+    raise ValueError(
+        "class_names must be a list of names in the order of the labels, or a dict from label to "
+        f"name, such as ['cat', 'dog']; not {reprlib.repr(class_names)}."
+    )
+
+
+def _add(
+    publication: Publication,
+    split: str,
+    summaries: list[scanning.Summary],
+    class_names: dict[int, str],
+) -> Written:
+    """Adds a split, and keeps a validation split that was cut from the training set apart."""
+    old, taken_from = Directory(publication.folder), None
+    if old.validation_was_cut and split in (file_of(TRAIN), file_of(VALIDATION)):
+        shards = [(publication.staged(s.shard.name), s.shard.compression) for s in summaries]
+        new = Contents(block for shard in shards for block in scanning.file_blocks(*shard))
+        cut = old.contents(VALIDATION)
+        if split == file_of(VALIDATION):
+            taken_from = file_of(TRAIN) if new.found_in(cut).all() else None
+        elif not old.keeps_cut(new):
+            if not cut.found_in(new).all():
+                raise FileExistsError(
+                    f"{old.path(VALIDATION)} was cut from the training set that is being replaced, "
+                    "so the new one may hold its examples. Replace or delete that split first, or "
+                    "write to another directory."
+                )
+            old.settle(publication, [TRAIN], [VALIDATION])  # All its examples are in the new one.
+    return publication.add(split, summaries, class_names=class_names, taken_from=taken_from)
 
 
 def _write_shards(
@@ -68,7 +108,7 @@ def write_images(
         engine: "numpy", "tensorflow", or "auto": NumPy unless the path has a scheme.
         class_names: A list, or a dict by label, to keep in the manifest.
     """
-    folder, split = _target(path)
+    (folder, split), by_label = _target(path), _by_label(class_names)
     writer = ShardWriter.checked(folder, num_shards, compression, engine)
     shapes: Any = None
     if isinstance(images, list | tuple):
@@ -98,7 +138,7 @@ def write_images(
 
     with publishing(folder, name=split) as publication:
         summaries = _write_shards(publication, writer, split, len(images), blocks)
-        return publication.add(split, summaries, class_names=_by_label(class_names))
+        return _add(publication, split, summaries, by_label)
 
 
 def _column_blocks(
@@ -174,7 +214,7 @@ def write_features(
         engine: "numpy", "tensorflow", or "auto": NumPy unless the path has a scheme.
         class_names: A list, or a dict by label, to keep in the manifest.
     """
-    folder, split = _target(path)
+    (folder, split), by_label = _target(path), _by_label(class_names)
     writer = ShardWriter.checked(folder, num_shards, compression, engine)
     features = FeatureColumns(pad_to)
 
@@ -188,4 +228,4 @@ def write_features(
             summaries = _write_shards(publication, writer, split, count, blocks)
         else:
             summaries = _write_stream(publication, writer, split, streamed(iter(data)))
-        return publication.add(split, summaries, class_names=_by_label(class_names))
+        return _add(publication, split, summaries, by_label)
