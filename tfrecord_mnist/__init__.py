@@ -10,44 +10,44 @@ from tfrecord_mnist import forking
 from tfrecord_mnist.model import backend
 
 if TYPE_CHECKING:
-    from tfrecord_mnist.checking.exporting import export as export
-    from tfrecord_mnist.checking.indexing import index as index
-    from tfrecord_mnist.checking.inspection import inspect as inspect
-    from tfrecord_mnist.checking.repairing import repair as repair
-    from tfrecord_mnist.checking.verification import verify as verify
-    from tfrecord_mnist.format.errors import DataError as DataError
+    from tfrecord_mnist.check.index import index as index
+    from tfrecord_mnist.check.inspect import inspect as inspect
+    from tfrecord_mnist.check.repair import repair as repair
+    from tfrecord_mnist.check.verify import verify as verify
+    from tfrecord_mnist.errors import DataError as DataError
+    from tfrecord_mnist.exporting import export as export
     from tfrecord_mnist.model.cnn import build_cnn as build_cnn
-    from tfrecord_mnist.model.predicting import predict as predict
-    from tfrecord_mnist.model.scoring import evaluate as evaluate
-    from tfrecord_mnist.model.training import train as train
-    from tfrecord_mnist.reading.data_sets import read_data_sets as read_data_sets
-    from tfrecord_mnist.reading.features import read_features as read_features
-    from tfrecord_mnist.reading.image_ops import decode_example as decode_example
-    from tfrecord_mnist.reading.images import input_fn as input_fn
-    from tfrecord_mnist.reading.records import Records as Records
-    from tfrecord_mnist.writing.conversion import convert as convert
-    from tfrecord_mnist.writing.write import write_features as write_features
-    from tfrecord_mnist.writing.write import write_images as write_images
+    from tfrecord_mnist.model.evaluate import evaluate as evaluate
+    from tfrecord_mnist.model.predict import predict as predict
+    from tfrecord_mnist.model.train import train as train
+    from tfrecord_mnist.read.data_sets import read_data_sets as read_data_sets
+    from tfrecord_mnist.read.records import Records as Records
+    from tfrecord_mnist.tfdata.features import read_features as read_features
+    from tfrecord_mnist.tfdata.image_ops import decode_example as decode_example
+    from tfrecord_mnist.tfdata.images import input_fn as input_fn
+    from tfrecord_mnist.write.convert import convert as convert
+    from tfrecord_mnist.write.values import write_features as write_features
+    from tfrecord_mnist.write.values import write_images as write_images
 
 _MODULES = {
-    "DataError": "format.errors",
-    "Records": "reading.records",
+    "DataError": "errors",
+    "Records": "read.records",
     "build_cnn": "model.cnn",
-    "convert": "writing.conversion",
-    "decode_example": "reading.image_ops",
-    "evaluate": "model.scoring",
-    "export": "checking.exporting",
-    "index": "checking.indexing",
-    "inspect": "checking.inspection",
-    "repair": "checking.repairing",
-    "verify": "checking.verification",
-    "input_fn": "reading.images",
-    "predict": "model.predicting",
-    "read_data_sets": "reading.data_sets",
-    "read_features": "reading.features",
-    "train": "model.training",
-    "write_features": "writing.write",
-    "write_images": "writing.write",
+    "convert": "write.convert",
+    "decode_example": "tfdata.image_ops",
+    "evaluate": "model.evaluate",
+    "export": "exporting",
+    "index": "check.index",
+    "inspect": "check.inspect",
+    "repair": "check.repair",
+    "verify": "check.verify",
+    "input_fn": "tfdata.images",
+    "predict": "model.predict",
+    "read_data_sets": "read.data_sets",
+    "read_features": "tfdata.features",
+    "train": "model.train",
+    "write_features": "write.values",
+    "write_images": "write.values",
 }
 __all__ = list(_MODULES)
 

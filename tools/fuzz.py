@@ -21,14 +21,15 @@ import atheris
 import numpy as np
 
 with atheris.instrument_imports(include=["tfrecord_mnist"]):
-    from tfrecord_mnist.checking import inflating, salvage
-    from tfrecord_mnist.format import decoding, framing, manifest, names, protos, scanning, values
-    from tfrecord_mnist.format.errors import DataError
+    from tfrecord_mnist.check import inflating, salvage
+    from tfrecord_mnist.errors import DataError
+    from tfrecord_mnist.format import decoding, framing, protos, values
     from tfrecord_mnist.format.strings import Strings
-    from tfrecord_mnist.format.survey import Survey
-    from tfrecord_mnist.reading.records import Records
+    from tfrecord_mnist.read.records import Records
     from tfrecord_mnist.sources import idx
-    from tfrecord_mnist.writing.write import write_features, write_images
+    from tfrecord_mnist.store import manifest, names, scanning
+    from tfrecord_mnist.store.survey import Survey
+    from tfrecord_mnist.write.values import write_features, write_images
 
 # Parts one input into several payloads or files.
 SEPARATOR = b"\xfe\xed"

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfrecord_mnist as tm
-from tfrecord_mnist.format import decoding, encoding, framing, limits, protos
+from tfrecord_mnist import limits
+from tfrecord_mnist.format import decoding, encoding, framing, protos
 from tfrecord_mnist.format.columns import ABSENT, Column
 from tfrecord_mnist.format.strings import Strings
 

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfrecord_mnist.format import framing, limits
-from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist import limits
+from tfrecord_mnist.errors import DataError
+from tfrecord_mnist.format import framing
 from tfrecord_mnist.format.strings import Strings
 
 from damage import flipped, stream

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tfrecord_mnist as tm
-from tfrecord_mnist.format import limits, storage
+from tfrecord_mnist import limits, storage
 
 from helpers import run_command, write_numbered
 

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import tfrecord_mnist as tm
-from tfrecord_mnist.format import framing, limits
+from tfrecord_mnist import limits
+from tfrecord_mnist.format import framing
 
 from damage import framed, stream
 from helpers import image_file, run_command, tf_example

@@ -6,9 +6,9 @@ import pytest
 
 import tfrecord_mnist as tm
 from tfrecord_mnist.sources import bundled
-from tfrecord_mnist.writing import beam
-from tfrecord_mnist.writing.shard_writer import ShardWriter
-from tfrecord_mnist.writing.tasks import ShardTask
+from tfrecord_mnist.write import beam
+from tfrecord_mnist.write.shard_writer import ShardWriter
+from tfrecord_mnist.write.tasks import ShardTask
 
 from helpers import run_command
 

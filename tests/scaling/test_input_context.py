@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tfrecord_mnist as tm
-from tfrecord_mnist.format.shards import ShardSet
-from tfrecord_mnist.reading.plan import Order, make_plan
+from tfrecord_mnist.store.shards import ShardSet
+from tfrecord_mnist.tfdata.plan import Order, make_plan
 
 from helpers import write_numbered
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tfrecord_mnist as tm
-from tfrecord_mnist.format import limits
+from tfrecord_mnist import limits
 from tfrecord_mnist.sources import detect
 
 from helpers import numbered_images

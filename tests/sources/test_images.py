@@ -8,8 +8,9 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import tfrecord_mnist as tm
-from tfrecord_mnist.format import limits
-from tfrecord_mnist.sources import detect, images, pictures
+from tfrecord_mnist import limits
+from tfrecord_mnist.images import pictures
+from tfrecord_mnist.sources import detect, images
 
 from helpers import image_file, numbered_images, run_command
 

@@ -39,7 +39,7 @@ def _some(count: int, noun: str) -> str:
 
 
 def _verify(flags: argparse.Namespace) -> int:
-    from tfrecord_mnist.checking.verification import verify
+    from tfrecord_mnist.check.verify import verify
 
     with terminal.progress("Verifying") as progress:
         result = verify(flags.files, progress=progress)
@@ -64,7 +64,7 @@ def _verify(flags: argparse.Namespace) -> int:
 
 
 def _repair(flags: argparse.Namespace) -> None:
-    from tfrecord_mnist.checking.repairing import repair
+    from tfrecord_mnist.check.repair import repair
 
     result = repair(flags.files, flags.output)
     for line in (*result.problems, *result.notes):
@@ -83,7 +83,7 @@ def _repair(flags: argparse.Namespace) -> None:
 
 
 def _index(flags: argparse.Namespace) -> None:
-    from tfrecord_mnist.checking.indexing import index
+    from tfrecord_mnist.check.index import index
 
     terminal.table(
         ["split", "records", "shards", "manifest"],

@@ -141,8 +141,8 @@ def _parser() -> terminal.Parser:
 
 
 def _run(flags: argparse.Namespace) -> None:
-    from tfrecord_mnist.format import storage
-    from tfrecord_mnist.writing.conversion import convert
+    from tfrecord_mnist import storage
+    from tfrecord_mnist.write.convert import convert
 
     settings = terminal.settings(flags)
     sources = flags.source or []

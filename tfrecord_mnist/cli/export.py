@@ -14,7 +14,7 @@ example:
 
 
 def _run(flags: argparse.Namespace) -> None:
-    from tfrecord_mnist.checking.exporting import export
+    from tfrecord_mnist.exporting import export
 
     with terminal.progress("Exporting") as progress:
         result = export(**terminal.settings(flags), progress=progress)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tfrecord_mnist.cli import layout_flags, terminal
 
 if TYPE_CHECKING:
-    from tfrecord_mnist.checking.inspection import FeatureReport, SplitReport
+    from tfrecord_mnist.check.inspect import FeatureReport, SplitReport
 
 _DESCRIPTION = """\
 Shows what any TFRecord files hold.
@@ -73,7 +73,7 @@ def _show(split: "SplitReport") -> None:
 
 
 def _run(flags: argparse.Namespace) -> None:
-    from tfrecord_mnist.checking.inspection import inspect
+    from tfrecord_mnist.check.inspect import inspect
 
     result = inspect(**terminal.settings(flags, "json"))
     if flags.json:

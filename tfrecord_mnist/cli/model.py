@@ -77,7 +77,7 @@ def _model(flags: argparse.Namespace) -> str:
 
 def _train(flags: argparse.Namespace) -> None:
     quiet.load_tensorflow()
-    from tfrecord_mnist.model.training import train
+    from tfrecord_mnist.model.train import train
 
     settings = terminal.settings(flags)
     settings["image_size"] = flags.image_size and "x".join(flags.image_size)
@@ -108,7 +108,8 @@ def _train(flags: argparse.Namespace) -> None:
 
 def _split_to_score(directory: str) -> str:
     """Returns "test", unless there is only a validation split, as class folders give."""
-    from tfrecord_mnist.format import names, storage
+    from tfrecord_mnist import storage
+    from tfrecord_mnist.store import names
 
     files = storage.list_folder(storage.absolute(directory))
     there = {split for name in files for split in names.owners(name)}
@@ -118,7 +119,7 @@ def _split_to_score(directory: str) -> str:
 
 def _evaluate(flags: argparse.Namespace) -> None:
     quiet.load_tensorflow()
-    from tfrecord_mnist.model.scoring import evaluate
+    from tfrecord_mnist.model.evaluate import evaluate
 
     split = "" if flags.files else _split_to_score(flags.directory)
     files = flags.files or os.path.join(flags.directory, f"{split}.tfrecords")
@@ -135,7 +136,7 @@ def _evaluate(flags: argparse.Namespace) -> None:
 
 def _predict(flags: argparse.Namespace) -> None:
     quiet.load_tensorflow()
-    from tfrecord_mnist.model.predicting import predict
+    from tfrecord_mnist.model.predict import predict
 
     for each in predict(
         _model(flags), flags.inputs, image_key=flags.image_key, planar=flags.planar

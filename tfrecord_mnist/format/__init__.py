@@ -1,1 +1,1 @@
-"""What is on disk: framing, Example encoding, compression, shard names and manifests."""
+"""A record and its bytes: framing, compression, and encoding and decoding Examples."""

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tfrecord_mnist.format import limits
-from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist import limits
+from tfrecord_mnist.errors import DataError
 
 # "none" is a Feature that holds no list, "mixed" a key whose kind differs between records.
 Kind = Literal["bytes", "float", "int64", "none", "mixed"]

@@ -7,8 +7,9 @@ from typing import Any, BinaryIO, cast
 
 from isal import igzip_lib, isal_zlib
 
-from tfrecord_mnist.format import framing, limits
-from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist import limits
+from tfrecord_mnist.errors import DataError
+from tfrecord_mnist.format import framing
 
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
 GZIP_START = b"\x1f\x8b\x08"

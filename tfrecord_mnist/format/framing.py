@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from fastcrc import crc32
 
-from tfrecord_mnist.format import limits
-from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist import limits
+from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format.strings import (
     Part,
     Strings,

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import schema
 from tfrecord_mnist.format.columns import ABSENT, Column, Columns
-from tfrecord_mnist.format.errors import DataError
 from tfrecord_mnist.format.strings import starts_of, sums
 
 

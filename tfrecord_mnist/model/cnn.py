@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from tfrecord_mnist.format.errors import flag, whole_number
+from tfrecord_mnist.errors import flag, whole_number
 
 
 def image_shape(input_shape: Sequence[int]) -> tuple[int, ...]:

@@ -12,8 +12,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from tfrecord_mnist.format import storage
-from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist import storage
+from tfrecord_mnist.errors import DataError
 
 # An extra member of the .keras archive, which Keras ignores.
 _CLASS_NAMES = "class_names.json"

@@ -4,13 +4,15 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from tfrecord_mnist.format import class_maps, framing, names, storage
-from tfrecord_mnist.format.errors import DataError
-from tfrecord_mnist.format.image_shapes import ImageSize, Shape, parse_size
-from tfrecord_mnist.format.shards import ShardSet
-from tfrecord_mnist.reading import layout as layouts
-from tfrecord_mnist.reading.labels import tally as tally_of
-from tfrecord_mnist.sources.base import TEST, TRAIN, VALIDATION
+from tfrecord_mnist import storage
+from tfrecord_mnist.errors import DataError
+from tfrecord_mnist.format import framing
+from tfrecord_mnist.images import layout as layouts
+from tfrecord_mnist.images.shapes import ImageSize, Shape, parse_size
+from tfrecord_mnist.store import class_maps, names
+from tfrecord_mnist.store.labels import tally as tally_of
+from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
+from tfrecord_mnist.store.shards import ShardSet
 
 # The first dense layer grows with the image's area: 17 million weights at this side.
 _LONGEST_SIDE = 64

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfrecord_mnist.format import limits
-from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist import limits
+from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.sources import base
 from tfrecord_mnist.sources.content import Content
 

@@ -1,7 +1,7 @@
 """The interface between `convert` and every kind of source."""
 
 import collections
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -9,11 +9,8 @@ import numpy as np
 
 from tfrecord_mnist.format.framing import Block
 from tfrecord_mnist.format.schema import Feature
-from tfrecord_mnist.format.survey import Tally
-
-TRAIN, VALIDATION, TEST = "train", "validation", "test"
-# Called with the work done and its total.
-Progress = Callable[[int, int], object]
+from tfrecord_mnist.parallel import Progress
+from tfrecord_mnist.store.survey import Tally
 
 
 @dataclass(frozen=True)

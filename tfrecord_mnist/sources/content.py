@@ -8,10 +8,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tfrecord_mnist.format import compression, limits, storage
-from tfrecord_mnist.format.errors import DataError
-from tfrecord_mnist.format.scanning import changed
-from tfrecord_mnist.sources import signatures, spool
+from tfrecord_mnist import limits, spool, storage
+from tfrecord_mnist.errors import DataError
+from tfrecord_mnist.format import compression, signatures
+from tfrecord_mnist.store.scanning import changed
 
 _SIGNATURES = {compression.GZIP_START: "gzip", b"\xfd7zXZ\0": "xz"}
 

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import schema
-from tfrecord_mnist.format.errors import DataError
 from tfrecord_mnist.sources import csv_text
 
 Default = int | float | str | None

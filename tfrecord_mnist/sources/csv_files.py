@@ -3,9 +3,10 @@
 import os
 from typing import Any
 
-from tfrecord_mnist.format.errors import DataError, flag, none_or
-from tfrecord_mnist.format.image_shapes import ImageSize, parse_size
+from tfrecord_mnist.errors import DataError, first_few, flag, none_or
+from tfrecord_mnist.images.shapes import ImageSize, parse_size
 from tfrecord_mnist.sources import base, classes, csv_layout, csv_pixels, csv_text, naming
+from tfrecord_mnist.store.names import TRAIN
 
 
 def _open_images(
@@ -32,7 +33,7 @@ def _open_images(
         used = {label, *columns[name].pixels}
         unused = [each or str(i + 1) for i, each in enumerate(table.names) if i not in used]
         if unused:
-            notes.append(f"Skipped these columns of {table.path}: {naming.some(unused)}.")
+            notes.append(f"Skipped these columns of {table.path}: {first_few(unused)}.")
         if split.transposed:
             notes.append(f"{table.path} is part of EMNIST, so its images were turned upright.")
     return base.Source(f"the images in {request.name}", dict(splits), class_names, notes)
@@ -79,4 +80,4 @@ def open_source(
 
 def _train_first(split: str) -> bool:
     """Its columns are the ones that a list of defaults follows."""
-    return split != base.TRAIN
+    return split != TRAIN

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfrecord_mnist.format.errors import DataError
-from tfrecord_mnist.sources import arrays, csv_text, naming
+from tfrecord_mnist.errors import DataError, first_few
+from tfrecord_mnist.sources import arrays, csv_text
 
 _PIXEL_NAME = re.compile(r"(?:pixels?|pix|px)[ _.]?([0-9]{1,9})|([0-9]{1,9})x([0-9]{1,9})")
 # Names that only number the columns.
@@ -76,7 +76,7 @@ def _named_label(table: csv_text.Table, others: list[int]) -> int | None:
     usual = [i for i in others if table.names[i] in _LABEL_NAMES]
     if len(usual or others) > 1:
         raise DataError(
-            f"In {table.path}, any of {naming.some(table.names[i] for i in usual or others)} could "
+            f"In {table.path}, any of {first_few(table.names[i] for i in usual or others)} could "
             "be the label. Say which with label_column, or keep them all with as_table."
         )
     return next(iter(usual or others), None)

@@ -10,16 +10,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from tfrecord_mnist.format import limits, scanning, storage
-from tfrecord_mnist.sources import (
-    base,
-    classes,
-    content,
-    csv_layout,
-    csv_text,
-    spool,
-)
-from tfrecord_mnist.sources.ahead import in_order
+from tfrecord_mnist import limits, spool, storage
+from tfrecord_mnist.parallel import Progress, in_order
+from tfrecord_mnist.sources import base, classes, content, csv_layout, csv_text
+from tfrecord_mnist.store import scanning
 
 
 def _chunks(table: csv_text.Table) -> Iterator[tuple[bytes, int]]:
@@ -50,7 +44,7 @@ class Pixels(base.Labelled):
     """
 
     def __init__(
-        self, table: csv_text.Table, columns: csv_layout.Columns, progress: base.Progress
+        self, table: csv_text.Table, columns: csv_layout.Columns, progress: Progress
     ) -> None:
         self._table, self._columns = table, columns
         self._stamp, self._spool = storage.stamp(table.path), spool.Spool()
@@ -121,7 +115,7 @@ class Pixels(base.Labelled):
         parsed = self._by_arrow(chunk, pa.uint8()) or self._by_arrow(chunk, pa.float64())
         return *(parsed or self._by_row(chunk, line)), len(chunk)
 
-    def _parse_all(self, progress: base.Progress) -> np.ndarray:
+    def _parse_all(self, progress: Progress) -> np.ndarray:
         labels, done = [], 0
         with ThreadPoolExecutor(count := min(limits.cores(), 8)) as threads:
             chunks = _chunks(self._table)

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfrecord_mnist.format import limits, schema
-from tfrecord_mnist.format.errors import DataError
-from tfrecord_mnist.sources import base, content, csv_columns, csv_text, naming
+from tfrecord_mnist import limits
+from tfrecord_mnist.errors import DataError, first_few
+from tfrecord_mnist.format import schema
+from tfrecord_mnist.parallel import Progress
+from tfrecord_mnist.sources import base, content, csv_columns, csv_text
 
 # Cells are Python strings while they are parsed, some 60 bytes each.
 _CELL_BYTES = 16
@@ -63,7 +65,7 @@ class _Rows:
     """A table's rows, found by a first pass that also shows every cell to its column."""
 
     def __init__(
-        self, table: csv_text.Table, columns: dict[str, csv_columns.Column], progress: base.Progress
+        self, table: csv_text.Table, columns: dict[str, csv_columns.Column], progress: Progress
     ) -> None:
         self._delimiter = table.delimiter
         self._columns = [(columns[name], place) for name, place in _names(table).items()]
@@ -124,7 +126,7 @@ def _columns(
     if unknown := sorted(defaults.keys() - set(names)):
         raise ValueError(
             f"record_defaults names {unknown[0]!r}, but the columns of {tables[0].path} are "
-            f"{naming.some(names, 20)}."
+            f"{first_few(names, 20)}."
         )
     return {name: csv_columns.Column(name, defaults.get(name)) for name in names}
 
@@ -132,13 +134,13 @@ def _columns(
 def open_tables(
     tables: dict[str, csv_text.Table],
     record_defaults: csv_columns.Defaults,
-    progress: base.Progress,
+    progress: Progress,
 ) -> tuple[dict[str, base.Split], list[str]]:
     """Returns the splits, in which a column has one dtype throughout, and notes."""
     columns = _columns(list(tables.values()), record_defaults)
     splits = {name: _Rows(table, columns, progress) for name, table in tables.items()}
     for column in columns.values():
         column.settle()
-    listed = naming.some((f"{each.name} ({each.dtype})" for each in columns.values()), 20)
+    listed = first_few((f"{each.name} ({each.dtype})" for each in columns.values()), 20)
     notes = [note for split in splits.values() for note in split.notes]
     return dict(splits), [*notes, f"Features: {listed}."]

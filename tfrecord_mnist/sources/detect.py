@@ -7,9 +7,12 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfrecord_mnist.format import finding, names, recognising, storage
-from tfrecord_mnist.format.errors import DataError
+from tfrecord_mnist import storage
+from tfrecord_mnist.errors import DataError, first_few
+from tfrecord_mnist.parallel import Progress
 from tfrecord_mnist.sources import base, bundled, catalogue, content, idx, naming
+from tfrecord_mnist.store import finding, names, recognising
+from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
 
 # Each `source_type`'s module, which is imported only for a source of that kind.
 MODULES = {
@@ -139,7 +142,7 @@ def _in_folder(folder: str, asked: str | None) -> tuple[str, list[str]]:
         raise DataError(
             f"{folder} is a level too high: the {below[1]} files are in {below[0]}. Name that."
         )
-    held = naming.some(sorted(name for name, _ in _entries(folder))) or "nothing"
+    held = first_few(sorted(name for name, _ in _entries(folder))) or "nothing"
     raise DataError(f"{folder} has no examples: it holds {held}. A source is {_KNOWN}.")
 
 
@@ -269,7 +272,7 @@ def _open_named(name: str, request: base.Request, options: dict[str, Any]) -> ba
 def _open(
     source: finding.Files | None,
     directory: str,
-    progress: base.Progress,
+    progress: Progress,
     source_type: str | None,
     options: dict[str, Any],
 ) -> base.Source:
@@ -290,13 +293,13 @@ def _open(
             )
         arguments = finding.absolute_paths(source)
         kind, paths, others = _locate(arguments, directory, source_type, options)
-        shown = naming.some(arguments, 2)
+        shown = first_few(arguments, 2)
     request = base.Request(shown, paths, directory, progress)
     _check_options(kind, request, options)
     found = _opener(kind)(request, **options)
     if not others:
         return found
-    listed = naming.some(path.removeprefix(shown + "/") for path in others)
+    listed = first_few(path.removeprefix(shown + "/") for path in others)
     note = f"Skipped other files and folders: {len(others):,} ({listed})."
     return dataclasses.replace(found, notes=[*found.notes, note])
 
@@ -304,7 +307,7 @@ def _open(
 def open_source(
     source: finding.Files | None,
     directory: str,
-    progress: base.Progress = lambda done, total: None,
+    progress: Progress = lambda done, total: None,
     *,
     source_type: str | None = None,
     split: str | None = None,
@@ -314,7 +317,7 @@ def open_source(
     options = {name: value for name, value in options.items() if value is not None}
     if source_type not in (None, *MODULES):
         raise ValueError(f"source_type must be one of {', '.join(MODULES)}; not {source_type!r}.")
-    if split not in (None, base.TRAIN, base.VALIDATION, base.TEST):
+    if split not in (None, TRAIN, VALIDATION, TEST):
         raise ValueError(f"split must be 'train', 'validation' or 'test', not {split!r}.")
     found = _open(source, directory, progress, source_type, options)
     if split is None or list(found.splits) == [split]:

@@ -15,9 +15,10 @@ import platformdirs
 import requests
 import urllib3
 
-from tfrecord_mnist.format import storage
-from tfrecord_mnist.format.errors import DataError
-from tfrecord_mnist.sources import base, catalogue
+from tfrecord_mnist import storage
+from tfrecord_mnist.errors import DataError
+from tfrecord_mnist.parallel import Progress
+from tfrecord_mnist.sources import catalogue
 
 CACHE_VARIABLE = "TFRECORD_MNIST_CACHE"
 _TIMEOUT_SECONDS = 30
@@ -45,7 +46,7 @@ def _is_cached(path: str, sha256: str) -> bool:
     return digest.hexdigest() == sha256
 
 
-def _download(url: str, sha256: str, file: BinaryIO, progress: base.Progress) -> None:
+def _download(url: str, sha256: str, file: BinaryIO, progress: Progress) -> None:
     # "Content-Encoding: gzip" may describe a .gz file as it is, or a further layer around it.
     for decode in (False, True):
         digest = hashlib.sha256()
@@ -69,9 +70,7 @@ def _download(url: str, sha256: str, file: BinaryIO, progress: base.Progress) ->
     raise DataError("it sent another file, with the wrong SHA-256")
 
 
-def _fetch(
-    name: str, sha256: str, mirrors: Sequence[str], folder: str, progress: base.Progress
-) -> str:
+def _fetch(name: str, sha256: str, mirrors: Sequence[str], folder: str, progress: Progress) -> str:
     path, failures = os.path.join(folder, name), []
     if _is_cached(path, sha256):
         return path
@@ -116,7 +115,7 @@ def _extract(archive: str, wanted: Sequence[str], folder: str) -> None:
 
 def fetch(
     entry: catalogue.Entry,
-    progress: base.Progress,
+    progress: Progress,
     *,
     source_url: str | Sequence[str] | None,
     cache_dir: storage.PathLike | None,

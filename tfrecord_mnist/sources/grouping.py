@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tfrecord_mnist.format import decoding, limits, schema
+from tfrecord_mnist import limits
+from tfrecord_mnist.format import decoding, schema
 from tfrecord_mnist.sources import base
 from tfrecord_mnist.sources.base import Classes
 

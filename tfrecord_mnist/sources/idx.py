@@ -7,10 +7,11 @@ import struct
 
 import numpy as np
 
-from tfrecord_mnist.format import storage
-from tfrecord_mnist.format.errors import DataError
-from tfrecord_mnist.format.image_shapes import ImageSize, parse_size
+from tfrecord_mnist import storage
+from tfrecord_mnist.errors import DataError, first_few
+from tfrecord_mnist.images.shapes import ImageSize, parse_size
 from tfrecord_mnist.sources import arrays, base, classes, content, naming
+from tfrecord_mnist.store.names import TRAIN
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _NAME = re.compile(
@@ -65,7 +66,7 @@ def _by_set(paths: list[str]) -> dict[str, dict[str, dict[str, str]]]:
     for path in sorted(paths, key=lambda path: (path.lower().endswith((".gz", ".xz")), path)):
         folder, name = storage.split(path)
         if match := _NAME.fullmatch(name):
-            split = naming.SPLIT_WORDS[(match["split"] or base.TRAIN).lower()]
+            split = naming.SPLIT_WORDS[(match["split"] or TRAIN).lower()]
             splits = sets.setdefault(os.path.join(folder, match["set"]), {})
             splits.setdefault(split, {}).setdefault(match["role"].lower(), path)
     return sets
@@ -112,7 +113,7 @@ def open_source(request: base.Request, *, shape: ImageSize = None) -> base.Sourc
         patterns = [f"{prefix}*" for prefix in sets]
         raise DataError(
             f"{request.name} holds several sets of IDX files. Name one of them as the source: "
-            f"{naming.some(patterns, 6)}."
+            f"{first_few(patterns, 6)}."
         )
     [(prefix, pairs)] = sets.items()
     beside = _by_set(files_in(storage.split(prefix)[0])).get(prefix, {})

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from PIL import Image
 
-from tfrecord_mnist.format.errors import DataError
-from tfrecord_mnist.format.image_shapes import Shape
-from tfrecord_mnist.format.scanning import changed
-from tfrecord_mnist.sources import pictures
+from tfrecord_mnist.errors import DataError
+from tfrecord_mnist.images import pictures
+from tfrecord_mnist.images.shapes import Shape
+from tfrecord_mnist.store.scanning import changed
 
 
 @dataclass(frozen=True)

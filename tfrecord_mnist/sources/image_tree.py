@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tfrecord_mnist.format.errors import DataError
-from tfrecord_mnist.sources import base, naming
+from tfrecord_mnist.errors import DataError, first_few
+from tfrecord_mnist.sources import naming
+from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
 
 _FLAT = re.compile(
     rf"({'|'.join(naming.SPLIT_WORDS)})_([0-9]{{1,18}})(?:_({naming.LABEL_NUMBER}))?\.\w+".encode(),
@@ -152,7 +153,7 @@ def _flat(folders: list[_Folder]) -> dict[str, Files] | None:
             "number, label), as the other images are. Rename it or move it away."
         )
     splits = {}
-    for split in (base.TRAIN, base.VALIDATION, base.TEST):
+    for split in (TRAIN, VALIDATION, TEST):
         own = [words.index(word) for word in words if naming.SPLIT_WORDS[word] == split]
         rows = np.flatnonzero(np.isin(parsed["word"], own))
         rows = rows[np.argsort(parsed["number"][rows], kind="stable")]
@@ -165,9 +166,9 @@ def _flat(folders: list[_Folder]) -> dict[str, Files] | None:
 def _is_unlabelled(split: str, tops: dict[str, _Folder]) -> bool:
     """Tells whether a split has no class folders, or only one such as test/unknown."""
     own = {naming.as_text(name) for name in tops[split].children}
-    if len(own) != 1 or split == base.TRAIN or base.TRAIN not in tops:
+    if len(own) != 1 or split == TRAIN or TRAIN not in tops:
         return not own
-    trained = {naming.as_text(name) for name in tops[base.TRAIN].children}
+    trained = {naming.as_text(name) for name in tops[TRAIN].children}
     return not own & trained and min(own).lower() in _NO_CLASS_NAMES
 
 
@@ -241,10 +242,10 @@ class Tree:
         named = [name for name, split in splits.items() if split]
         # Among other classes, a folder of images called "train" is one more class.
         if not named or (len(named) < len(splits) and not top.children[named[0]].children):
-            return {naming.split_of_folder(top.path) or base.TRAIN: top}
+            return {naming.split_of_folder(top.path) or TRAIN: top}
         if len(set(splits.values()) - {None}) < len(splits):
             raise DataError(
-                f"{top.path} holds {naming.some(splits, 6)}, which are not one folder each for "
+                f"{top.path} holds {first_few(splits, 6)}, which are not one folder each for "
                 "train, val and test. Move the others away, or name one folder as the source."
             )
         self._skip_loose(top)
@@ -256,7 +257,7 @@ class Tree:
             if child.children and deeper and 2 * len(child.pictures) < child.count:
                 raise DataError(
                     f"{top.path} is a level too high: {child.path} holds further folders "
-                    f"({naming.some(child.children)}), where a class holds images. Name the "
+                    f"({first_few(child.children)}), where a class holds images. Name the "
                     "folder that holds the class folders, or train, val and test."
                 )
 
@@ -313,7 +314,7 @@ class Tree:
         return splits
 
     def _note_untrained(self, tops: dict[str, _Folder], classes: dict[str, str]) -> None:
-        if base.TRAIN in tops:
-            trained = {classes[name] for name in tops[base.TRAIN].children}
+        if TRAIN in tops:
+            trained = {classes[name] for name in tops[TRAIN].children}
             if absent := sorted(set(classes.values()) - trained):
-                self.notes.append(f"These classes have no training images: {naming.some(absent)}.")
+                self.notes.append(f"These classes have no training images: {first_few(absent)}.")

@@ -13,11 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from tfrecord_mnist.format import limits, storage
-from tfrecord_mnist.format.errors import DataError, flag
-from tfrecord_mnist.format.image_shapes import ImageSize, parse_size
+from tfrecord_mnist import limits, spool, storage, workers
+from tfrecord_mnist.errors import DataError, flag
 from tfrecord_mnist.format.strings import starts_of
-from tfrecord_mnist.sources import base, image_jobs, image_tree, pictures, spool, workers
+from tfrecord_mnist.images import pictures
+from tfrecord_mnist.images.shapes import ImageSize, parse_size
+from tfrecord_mnist.parallel import Progress
+from tfrecord_mnist.sources import base, image_jobs, image_tree
 
 _ENCODINGS = ("auto", "raw", "original", "png", "jpeg")
 # Pixels beyond this are decoded a second time, rather than fill the temporary folder.
@@ -108,7 +110,7 @@ class _Images(base.Labelled):
 
 
 def _examine(
-    splits: list[_Images], encoding: str, progress: base.Progress, on_bad: Callable[[str], object]
+    splits: list[_Images], encoding: str, progress: Progress, on_bad: Callable[[str], object]
 ) -> set[tuple[int, int]]:
     """Decodes every image, and returns up to a few of the sizes that occur."""
     sizes: set[tuple[int, int]] = set()

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tfrecord_mnist.format import names, storage
-from tfrecord_mnist.format.errors import DataError
-from tfrecord_mnist.sources import base
+from tfrecord_mnist import storage
+from tfrecord_mnist.errors import DataError, first_few
+from tfrecord_mnist.store import names
+from tfrecord_mnist.store.names import TRAIN
 
 # Beside numbered class folders or flat files: a JSON object from label to class name.
 CLASS_NAMES_FILE = "class_names.json"
@@ -70,8 +71,8 @@ def by_split(paths: list[str]) -> tuple[dict[str, list[str]], list[str]]:
         else:
             others.append(os.path.basename(path))
     if not splits:
-        return {base.TRAIN: paths}, []
-    return splits, [f"Skipped for naming no split: {some(others)}."] if others else []
+        return {TRAIN: paths}, []
+    return splits, [f"Skipped for naming no split: {first_few(others)}."] if others else []
 
 
 def one_per_split(paths: list[str]) -> tuple[dict[str, str], list[str]]:
@@ -84,17 +85,6 @@ def one_per_split(paths: list[str]) -> tuple[dict[str, str], list[str]]:
                 "the source, or give a pattern that matches one file per split."
             )
     return {split: files[0] for split, files in splits.items()}, notes
-
-
-def some(items: Iterable[str], most: int = 3) -> str:
-    """Lists the first few.
-
-    >>> some("abcde")
-    'a, b, c and 2 more'
-    """
-    listed = list(items)
-    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + more
 
 
 def as_text(name: str) -> str:

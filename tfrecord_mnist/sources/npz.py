@@ -12,10 +12,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
-from tfrecord_mnist.format import storage
-from tfrecord_mnist.format.errors import DataError
-from tfrecord_mnist.format.image_shapes import ImageSize, parse_size
-from tfrecord_mnist.sources import arrays, base, classes, content, naming, signatures
+from tfrecord_mnist import storage
+from tfrecord_mnist.errors import DataError, first_few
+from tfrecord_mnist.format import signatures
+from tfrecord_mnist.images.shapes import ImageSize, parse_size
+from tfrecord_mnist.sources import arrays, base, classes, content, naming
 
 _ROLES = {
     **dict.fromkeys(["x", "image", "images", "data", "features"], "images"),
@@ -101,7 +102,7 @@ def _pairs(path: str, split: str) -> tuple[dict[str, dict[str, arrays.Array]], l
                 others.append(key)
     if not pairs or not all("images" in pair for pair in pairs.values()):
         raise DataError(
-            f"{path} holds {naming.some(members, 8) or 'no arrays'}, with no images for a split. "
+            f"{path} holds {first_few(members, 8) or 'no arrays'}, with no images for a split. "
             "Name the arrays x_train, y_train, x_test and y_test, or images and labels."
         )
     return pairs, others
@@ -115,7 +116,7 @@ def open_source(request: base.Request, *, shape: ImageSize = None) -> base.Sourc
         if twice := found.keys() & pairs.keys():
             raise DataError(f"{path} and another file both hold {min(twice)} data. Name just one.")
         pairs |= found
-        notes += [f"Skipped these arrays of {path}: {naming.some(others)}."] if others else []
+        notes += [f"Skipped these arrays of {path}: {first_few(others)}."] if others else []
     labels = {}
     for split, pair in pairs.items():
         if pair["images"].dtype.kind in "SU":

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from tfrecord_mnist.format import decoding, encoding
-from tfrecord_mnist.format.survey import Survey
 from tfrecord_mnist.sources import base
+from tfrecord_mnist.store.survey import Survey
 
 
 class Relabelled:

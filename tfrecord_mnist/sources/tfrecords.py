@@ -4,10 +4,13 @@ import os
 
 import numpy as np
 
-from tfrecord_mnist.format import class_maps, finding, names, schema, storage
-from tfrecord_mnist.format.errors import DataError
-from tfrecord_mnist.format.shards import ShardSet
+from tfrecord_mnist import storage
+from tfrecord_mnist.errors import DataError
+from tfrecord_mnist.format import schema
 from tfrecord_mnist.sources import base, grouping, naming
+from tfrecord_mnist.store import class_maps, finding, names
+from tfrecord_mnist.store.names import TRAIN
+from tfrecord_mnist.store.shards import ShardSet
 
 
 class Copy:
@@ -53,8 +56,8 @@ def by_split(files: finding.Files, directory: str = "") -> dict[str, list[findin
         selection.refuse_if_incomplete()
         if _lies_in(selection, directory):
             split = _own_name(selection) or split
-        other = selection.split.partition(".")[0] if any(mentioned) else base.TRAIN
-        splits.setdefault(split or other or base.TRAIN, []).append(selection)
+        other = selection.split.partition(".")[0] if any(mentioned) else TRAIN
+        splits.setdefault(split or other or TRAIN, []).append(selection)
     return splits
 
 

@@ -1,0 +1,1 @@
+"""Looking into files, and finding and repairing damage."""

@@ -1,0 +1,100 @@
+"""`index`: a manifest and offsets for files that other tools wrote."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tfrecord_mnist import storage
+from tfrecord_mnist.check import verify
+from tfrecord_mnist.store import finding, manifest, names, scanning
+from tfrecord_mnist.store.publishing import Publication, publishing, recover
+from tfrecord_mnist.store.shards import ShardSet
+from tfrecord_mnist.store.survey import Survey
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """One split that now opens without being read through.
+
+    Attributes:
+        path: What to pass to `input_fn` or `Records`.
+        count: Of records.
+        shards: How many files.
+        written: False if its manifest and index were there, and sound.
+    """
+
+    path: str
+    count: int
+    shards: int
+    written: bool
+
+
+def _as_splits(selection: finding.Selection) -> list[finding.Selection]:
+    """Returns what one manifest each will describe."""
+    if selection.manifest:
+        listed = [shard.name for shard in selection.manifest.shards]
+        ShardSet([selection])  # Refuses a file that the manifest does not list.
+        return [dataclasses.replace(selection, names=listed)]
+    if selection.is_whole:
+        return [selection]
+    # A manifest for the whole split would deny that it has other shards.
+    return [dataclasses.replace(selection, split=name, names=[name]) for name in selection.names]
+
+
+def _index_split(selection: finding.Selection, publication: Callable[[], Publication]) -> Indexed:
+    described = selection.manifest
+    summaries = [scanning.scan(selection.path(name)) for name in selection.names]
+    if described:
+        for summary, entry in zip(summaries, described.shards, strict=True):
+            if summary.shard != entry:
+                what = "holds other records than its manifest describes"
+                raise manifest.stale(selection.path(entry.name), what)
+        # The manifest knows more than the records tell, so its survey stands for all of theirs.
+        surveys = [described.survey, *(Survey() for _ in summaries[1:])]
+        summaries = [
+            dataclasses.replace(summary, survey=survey)
+            for summary, survey in zip(summaries, surveys, strict=True)
+        ]
+    write = not described or verify.index_problem(selection) is not None
+    if write:
+        publication().add(
+            selection.split,
+            summaries,
+            class_names=described.class_names if described else None,
+            taken_from=described.taken_from if described else None,
+            bundled=bool(described and described.bundled),
+            in_place=True,
+        )
+    count = sum(summary.shard.records for summary in summaries)
+    return Indexed(selection.path(selection.split), count, len(summaries), write)
+
+
+def _index_folder(folder: str, splits: list[finding.Selection]) -> list[Indexed]:
+    """Publishes all the manifests together; a folder that needs none is not written to."""
+    with contextlib.ExitStack() as stack:
+        opening = publishing(folder, name=names.index_name(splits[0].split))
+        publication = functools.cache(lambda: stack.enter_context(opening))
+        return [_index_split(split, publication) for split in splits]
+
+
+def index(files: finding.Files) -> list[Indexed]:
+    """Checks TFRecord files and writes a manifest and index beside them, changing none of them.
+
+    They then open at once, and a missing, cut or exchanged shard is noticed. A damaged or
+    incomplete split is refused, and so is one that no longer matches its manifest. A manifest that
+    matches is kept, and its index rebuilt if need be.
+
+    Args:
+        files: A path, a split's name, a glob, a folder, or a list of them.
+    """
+    paths = finding.absolute_paths(files)
+    for folder in {path if storage.is_folder(path) else storage.split(path)[0] for path in paths}:
+        recover(folder)  # An earlier run may have been killed.
+    by_folder: dict[str, list[finding.Selection]] = collections.defaultdict(list)
+    for selection in finding.find_splits(paths):
+        selection.refuse_if_incomplete()
+        by_folder[selection.folder] += _as_splits(selection)
+    return [each for item in by_folder.items() for each in _index_folder(*item)]

@@ -1,0 +1,254 @@
+"""`inspect`: what some TFRecord files hold."""
+
+import collections
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tfrecord_mnist import storage
+from tfrecord_mnist.check.audit import Finding, findings
+from tfrecord_mnist.check.opened import Opened
+from tfrecord_mnist.errors import DataError, whole_number
+from tfrecord_mnist.format import decoding, schema
+from tfrecord_mnist.format.columns import ABSENT
+from tfrecord_mnist.images.layout import Layout, find_layout
+from tfrecord_mnist.images.shapes import ImageSize, file_shape, parse_size
+from tfrecord_mnist.store import finding
+from tfrecord_mnist.store.shards import ShardSet
+from tfrecord_mnist.store.survey import Survey
+from tfrecord_mnist.store.tables import decode_singly
+
+_SHORT_VALUES = 6
+_SHORT_TEXT = 40
+# Only a suggestion, in the printed code, for images that differ in size.
+_USUAL_IMAGE_SIZE = (224, 224)
+
+
+@dataclass(frozen=True)
+class ShardReport:
+    path: str
+    compression: str | None
+    records: int
+    file_bytes: int
+
+
+@dataclass(frozen=True)
+class FeatureReport:
+    """A feature's list `kind`, `dtype` and `shape`, and how many records it is `present` in."""
+
+    kind: str
+    dtype: str
+    shape: tuple[int | None, ...]
+    sequence: bool
+    present: int
+
+
+@dataclass(frozen=True)
+class SplitReport:
+    """One split, or the shards that were asked for from it.
+
+    Attributes:
+        path: Of the split.
+        records: How many there are.
+        has_manifest: If not, shapes and dtypes are only what the records themselves say.
+        examples: Whether all records are Examples or SequenceExamples.
+        shards: In order.
+        features: By key.
+        first_records: Each value as a short text. A record that is no Example has the key "".
+        label_key: The feature that `labels` counts, if there is one.
+        labels: How often each occurs.
+        class_names: By label.
+        code: A few lines of Python that read the files.
+    """
+
+    path: str
+    records: int
+    has_manifest: bool
+    examples: bool
+    shards: list[ShardReport]
+    features: dict[str, FeatureReport]
+    first_records: list[dict[str, str]]
+    label_key: str | None
+    labels: dict[int, int]
+    class_names: dict[int, str]
+    code: str
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """A report on each split; and, if they were asked for, the audit and the preview's path."""
+
+    splits: list[SplitReport]
+    audit: list[Finding] | None
+    preview: str | None
+
+
+def _short(value: Any) -> str:
+    """Returns a value in a few dozen printable characters.
+
+    >>> _short(np.arange(9)), _short(b"ab"), _short(np.zeros((2, 3), np.uint8))
+    ('[0, 1, 2, 3, 4, 5, ...] (9 values)', "b'ab'", '<uint8 2 x 3>')
+    """
+    if isinstance(value, bytes) and (shape := file_shape(value)):
+        return f"<image file {' x '.join(map(str, shape))}, {len(value):,} bytes>"
+    if isinstance(value, bytes | str):
+        unit = "bytes" if isinstance(value, bytes) else "characters"
+        return repr(value[:_SHORT_TEXT]) + f"... ({len(value):,} {unit})" * (
+            len(value) > _SHORT_TEXT
+        )
+    if isinstance(value, np.ndarray) and value.ndim > 1:
+        return f"<{value.dtype} {' x '.join(map(str, value.shape))}>"
+    if isinstance(value, list | np.ndarray):
+        most = _SHORT_VALUES if len(value) and isinstance(value[0], np.generic) else 2
+        shown = ", ".join(map(_short, value[:most]))
+        return f"[{shown}]" if len(value) <= most else f"[{shown}, ...] ({len(value):,} values)"
+    return str(value)
+
+
+def _first_records(shards: ShardSet, count: int) -> list[dict[str, str]]:
+    keys = [key for key, feature in shards.survey.features.items() if feature.kind != "mixed"]
+    shown: list[dict[str, str]] = []
+    for block in shards.blocks(0, count):
+        if not shards.survey.examples:
+            shown += [{"": _short(payload)} for payload in block.payloads.tolist()]
+            continue
+        for example in decode_singly(shards, block, keys):
+            shown.append({key: _short(value) for key, value in example.items()})
+    return shown
+
+
+def _counts(shards: ShardSet, *, partial: bool) -> tuple[dict[str, int], Survey]:
+    """Returns how many records have each feature, and a survey of just the open shards."""
+    features = shards.survey.features if shards.survey.examples else {}
+    unsure = any(each.optional or each.kind == "mixed" for each in features.values())
+    if not features or not (partial or unsure):
+        return dict.fromkeys(features, len(shards)), shards.survey
+    present: collections.Counter[str] = collections.Counter()
+    survey = Survey()
+    for block, decoded in decoding.decode_all(shards.blocks()):
+        columns = decoded or {}
+        present.update({key: int((c.counts != ABSENT).sum()) for key, c in columns.items()})
+        survey.add(Survey.of(columns, len(block), features))
+    return {key: present[key] for key in features}, survey
+
+
+def _code(source: str | list[str], shards: ShardSet, layout: Layout | None, options: dict) -> str:
+    """Returns Python that reads the files. All that comes from them goes through `ascii`."""
+    lines = ["import tfrecord_mnist as tm", f"files = {source!a}"]
+    if layout:
+        if layout.stored_shape is None:
+            options = {"image_size": _USUAL_IMAGE_SIZE, **options}
+        arguments = "".join(f", {name}={value!a}" for name, value in options.items())
+        lines += [
+            f"for images, labels in tm.input_fn(files, batch_size=128{arguments}).take(1):",
+            "    print(images.shape, labels.shape)",
+        ]
+    else:
+        kinds = {feature.kind for feature in shards.survey.features.values()}
+        decodes = shards.survey.examples and "mixed" not in kinds
+        first = "records[0]" if decodes else "records.raw(0)"
+        lines += [
+            "records = tm.Records(files)",
+            f"print(len(records){f', {first}' * bool(len(shards))})",
+        ]
+    return "\n".join(lines)
+
+
+def _layout(shards: ShardSet, options: dict[str, Any]) -> tuple[Layout | DataError, dict[str, Any]]:
+    """Returns the set's image layout or why it has none, and the options that it took."""
+    try:
+        return find_layout(shards, **options), options
+    except DataError as error:
+        if "label_key" in options:
+            return error, options
+        # Images are worth showing even where the labels are unclear.
+        layout, options = _layout(shards, {**options, "label_key": ""})
+        return (layout if isinstance(layout, Layout) else error), options
+
+
+def _report(
+    selection: finding.Selection, opened: Opened, first: int, options: dict[str, Any]
+) -> SplitReport:
+    shards, whole = opened.shards, selection.is_whole
+    present, survey = _counts(shards, partial=bool(selection.manifest) and not whole)
+    features: dict[str, schema.Feature] = shards.survey.features
+    tally = survey.tallies.get(opened.label_key or "")
+    paths = [shard.path for shard in shards.shards]
+    source = opened.path if whole else paths[0] if len(paths) == 1 else paths
+    return SplitReport(
+        opened.path,
+        len(shards),
+        selection.manifest is not None,
+        shards.survey.examples,
+        [
+            ShardReport(
+                each.path, each.entry.compression, each.entry.records, each.entry.file_bytes
+            )
+            for each in shards.shards
+        ],
+        {
+            key: FeatureReport(f.kind, f.dtype, f.shape, f.sequence, present[key])
+            for key, f in features.items()
+            if key in present
+        },
+        _first_records(shards, first),
+        opened.label_key,
+        dict(sorted(tally.counts.items())) if tally else {},
+        shards.class_names,
+        _code(source, shards, opened.layout, options),
+    )
+
+
+def inspect(
+    files: finding.Files,
+    *,
+    first: int = 3,
+    audit: bool = False,
+    preview: storage.PathLike | None = None,
+    image_key: str | None = None,
+    label_key: str | None = None,
+    image_size: ImageSize = None,
+    planar: bool | None = None,
+) -> Inspection:
+    """Describes any TFRecord files, split by split. `dataclasses.asdict` makes plain data of it.
+
+    Args:
+        files: A path, a split's name, a glob, a folder, or a list of them.
+        first: How many records of each split to show.
+        audit: Whether to read everything and look for duplicates, overlap between the splits,
+            labels grouped by class and odd shapes.
+        preview: A path ending in .png, at which to draw the first images with their labels.
+        image_key: As for `input_fn`, and only needed where that needs it. So are the next three.
+        label_key: The feature to chart.
+        image_size: The shape of raw pixels that do not state their own.
+        planar: Whether those are stored channel by channel.
+    """
+    first = whole_number("first", first, at_least=0)
+    size = parse_size(image_size) or None
+    named = {"image_key": image_key, "label_key": label_key, "image_size": size, "planar": planar}
+    given: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
+    reports, splits, refusals = [], [], []
+    for selection in finding.find_splits(files):
+        shards = ShardSet([selection])
+        layout, options = _layout(shards, given)
+        if isinstance(layout, DataError):
+            if given.keys() - {"label_key"}:
+                raise layout
+            refusals.append(layout)
+        opened = Opened.of(
+            selection.path(selection.split),
+            shards,
+            layout if isinstance(layout, Layout) else None,
+            label_key,
+        )
+        splits.append(opened)
+        reports.append(_report(selection, opened, first, options))
+    if preview is not None:
+        from tfrecord_mnist.check.preview import draw
+
+        if len(refusals) == len(splits):
+            raise refusals[0]
+        preview = storage.absolute(preview)
+        draw(splits, preview)
+    return Inspection(reports, findings(splits) if audit else None, preview)

@@ -1,0 +1,95 @@
+"""Drawing the first images of each split, with their labels, on one PNG."""
+
+import io
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from PIL import Image, ImageDraw, ImageFont
+
+from tfrecord_mnist import storage
+from tfrecord_mnist.check.opened import Opened
+from tfrecord_mnist.images.layout import UNLABELLED
+from tfrecord_mnist.images.shapes import file_shape
+
+_COLUMNS = 10
+_MOST_ROWS = 4
+_MOST_SPLITS = 12
+# In pixels. MNIST's digits fill a tile at exactly four times their size.
+_TILE, _GAP, _LINE = 112, 8, 18
+_GREY = (110, 110, 110)
+
+
+def _tile(image: Any) -> Image.Image | None:
+    """Returns pixels or an image file scaled to fit a tile; None if it cannot be shown."""
+    if isinstance(image, bytes) and file_shape(image):
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+                picture = Image.open(io.BytesIO(image))
+            picture.draft("RGB", (_TILE, _TILE))
+            if picture.mode.startswith("I;16"):
+                picture = picture.point(lambda value: value / 257)  # type: ignore[assignment]
+            rgb = picture.convert("RGB")
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+            return None
+    elif getattr(image, "size", 0):
+        rgb = Image.fromarray(image[..., :3] if image.shape[2] >= 3 else image[..., 0])
+    else:
+        return None
+    scale = _TILE / max(rgb.size)
+    size = (max(1, round(rgb.width * scale)), max(1, round(rgb.height * scale)))
+    return rgb.resize(size, Image.Resampling.NEAREST if scale > 1 else Image.Resampling.LANCZOS)
+
+
+def _write(sheet: Image.Image, place: tuple[int, int], text: str, width: int, fill: Any) -> None:
+    """Writes one line, shortened to fit. The built-in font has only ASCII for certain."""
+    font = ImageFont.load_default(13)
+    text = text[:200].encode("unicode_escape").decode()
+    while font.getlength(text) > width:
+        text = text[:-4] + "..."
+    ImageDraw.Draw(sheet).text(place, text, fill, font)
+
+
+def _panel(split: Opened, rows: int) -> Image.Image:
+    assert split.layout
+    count = min(len(split.shards), rows * _COLUMNS)
+    across, down = _TILE + _GAP, _TILE + 2 * _LINE + _GAP
+    size = (_COLUMNS * across + _GAP, -(-count // _COLUMNS) * down + _LINE + 2 * _GAP)
+    panel = Image.new("RGB", size, "white")
+    title = f"{os.path.basename(split.path)}: the first {count} of {len(split.shards):,}"
+    _write(panel, (_GAP, _GAP), title, size[0] - 2 * _GAP, "black")
+    examples = (each for block in split.shards.blocks(0, count) for each in split.examples(block))
+    for row, example in enumerate(examples):
+        x, y = _GAP + row % _COLUMNS * across, _LINE + 2 * _GAP + row // _COLUMNS * down
+        panel.paste((230, 230, 230), (x, y, x + _TILE, y + _TILE))
+        if tile := _tile(split.image(example)):
+            panel.paste(tile, (x + (_TILE - tile.width) // 2, y + (_TILE - tile.height) // 2))
+        else:
+            _write(panel, (x + 4, y + 4), "not shown", _TILE, _GREY)
+        label = split.layout.label(example)
+        name = split.shards.class_names.get(label, str(label))
+        caption = "no label" if label == UNLABELLED else f"label {label}"
+        caption = caption if name == str(label) else f"{label}: {name}"
+        _write(panel, (x, y + _TILE + 2), caption, _TILE, "black")
+        _write(panel, (x, y + _TILE + _LINE), f"record {row}", _TILE, _GREY)
+    return panel
+
+
+def draw(splits: Sequence[Opened], path: str) -> None:
+    """Draws those splits that hold images, one below the other."""
+    inputs = {os.path.realpath(shard.path) for split in splits for shard in split.shards.shards}
+    if not path.lower().endswith(".png") or os.path.realpath(path) in inputs:
+        raise ValueError(f"The preview needs a name of its own that ends in .png, not {path}.")
+    shown = [split for split in splits if split.layout][:_MOST_SPLITS]
+    panels = [_panel(split, max(1, min(_MOST_ROWS, 6 // len(shown)))) for split in shown]
+    sheet = Image.new("RGB", (panels[0].width, sum(panel.height for panel in panels)))
+    top = 0
+    for panel in panels:
+        sheet.paste(panel, (0, top))
+        top += panel.height
+    encoded = io.BytesIO()
+    sheet.save(encoded, "PNG")
+    storage.make_folders(storage.split(path)[0])
+    storage.write_bytes(path, encoded.getvalue())

@@ -1,0 +1,211 @@
+"""`verify`: every checksum of every file, and the manifest."""
+
+import collections
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tfrecord_mnist import storage
+from tfrecord_mnist.check import salvage
+from tfrecord_mnist.errors import DataError
+from tfrecord_mnist.format import framing
+from tfrecord_mnist.parallel import Progress
+from tfrecord_mnist.store import class_maps, finding, manifest, names
+from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One thing that is wrong with a file.
+
+    Attributes:
+        path: Of the file.
+        what: A phrase that follows the path.
+        stretch: If records are damaged: their `record` number, byte `offset` and `length`.
+    """
+
+    path: str
+    what: str
+    stretch: salvage.Stretch | None = None
+
+    @classmethod
+    def of(cls, path: str, stretch: salvage.Stretch) -> "Problem":
+        what = (
+            f"record {stretch.record:,}{' or so' * stretch.estimated}, at byte {stretch.offset:,}, "
+            f"{stretch.what} ({stretch.length:,} bytes unreadable"
+        )
+        if stretch.lost > 1:
+            what += f", about {stretch.lost:,} records"
+        if stretch.nested:
+            what += f"; {stretch.nested:,} framed pieces within were taken for its content"
+        return cls(path, what + ")", stretch)
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.what}"
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What `verify` found. It is true only if nothing is wrong.
+
+    Attributes:
+        records: How many are intact in each file, by path.
+        problems: In the order of the files.
+        without_manifest: The files in which a cut between two records would not show.
+        notes: Sentences on sound files that may still cause trouble.
+    """
+
+    records: dict[str, int]
+    problems: list[Problem]
+    without_manifest: list[str]
+    notes: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def survivors(files: finding.Files, problems: list[Problem]) -> list[finding.Selection]:
+    """Selects files like `finding.find_splits`, but notes an unreadable manifest and goes on."""
+
+    def load(folder: str, split: str) -> manifest.Manifest | None:
+        try:
+            return manifest.load(folder, split)
+        except manifest.Unsound as error:
+            path = os.path.join(folder, names.manifest_name(split))
+            problems.append(Problem(path, f"is not a sound manifest: {error.__cause__}"))
+            return None
+
+    return finding.find_splits(files, load=load)
+
+
+class FileCheck:
+    """Reads one file, and holds it to its manifest.
+
+    Attributes:
+        problems: Complete once `blocks` has ended, as are the others.
+        notes: As in `Verification`.
+        records: How many are intact.
+        stale: Whether the manifest evidently describes another file.
+    """
+
+    def __init__(self, path: str, entry: manifest.Shard | None, *, unlisted: bool) -> None:
+        self.path, self.entry, self.stale = path, entry, unlisted
+        self.records = 0
+        self.notes: list[str] = []
+        self.problems = [Problem(path, "is not among its manifest's shards")] if unlisted else []
+
+    def blocks(self) -> Iterator[framing.Block]:
+        """Yields the intact records."""
+        crc = 0
+        for found in salvage.walk(self.path):
+            if isinstance(found, framing.Block):
+                self.records += len(found)
+                crc = framing.crc32c(found.data, crc) if self.entry else 0
+                yield found
+            elif isinstance(found, salvage.Members):
+                self.notes.append(
+                    f"{self.path} is {found.count:,} compressed streams end to end, and TensorFlow "
+                    "may stop before the last. `tfrecord_mnist repair` writes them as one."
+                )
+            elif isinstance(found, str):
+                self.problems.append(Problem(self.path, found))
+            else:
+                self.problems.append(Problem.of(self.path, found))
+        if self.entry and (what := self._difference(self.entry, crc)):
+            self.stale = self.records >= self.entry.records and crc != self.entry.crc32c
+            self.problems.append(Problem(self.path, what))
+
+    def _difference(self, entry: manifest.Shard, crc: int) -> str | None:
+        if self.records != entry.records:
+            return f"has {self.records:,} intact records, but its manifest says {entry.records:,}"
+        if crc != entry.crc32c:
+            return "holds other records than its manifest describes"
+        size = storage.stamp(self.path)[0]
+        same = (size, manifest.fingerprint(self.path, size)) == (
+            entry.file_bytes,
+            entry.fingerprint,
+        )
+        if not same and not self.problems:
+            return "holds the right records, but is not byte for byte the file in its manifest"
+        return None
+
+
+def file_checks(selection: finding.Selection) -> list[FileCheck]:
+    described = selection.manifest
+    entries = {shard.name: shard for shard in described.shards} if described else {}
+    return [
+        FileCheck(
+            selection.path(name), entries.get(name), unlisted=bool(entries) and name not in entries
+        )
+        for name in selection.names
+    ]
+
+
+def missing_shards(selection: finding.Selection) -> list[Problem]:
+    return [Problem(selection.path(name), "is missing") for name in selection.missing]
+
+
+def index_problem(selection: finding.Selection) -> Problem | None:
+    """Tells if the split needs an index and has no sound one."""
+    path = selection.path(names.index_name(selection.split))
+    for entry, start in (
+        manifest.index_places(selection.manifest).values() if selection.manifest else ()
+    ):
+        if not entry.record_bytes and manifest.read_index(path, start, entry) is None:
+            return Problem(path, "is missing, damaged or stale; `tfrecord_mnist index` rebuilds it")
+    return None
+
+
+def _class_map_problems(selections: list[finding.Selection]) -> Iterator[Problem]:
+    """Yields one for each folder whose train, validation and test splits disagree on a class."""
+    usual = [split + names.SUFFIX for split in (TRAIN, VALIDATION, TEST)]
+    by_folder = collections.defaultdict(list)
+    for each in selections:
+        if each.manifest and each.split in usual:
+            by_folder[each.folder].append((each.split, each.manifest.class_names))
+    for folder, maps in by_folder.items():
+        try:
+            class_maps.merged(maps)
+        except DataError as error:
+            yield Problem(folder, f"its splits have different class maps. {error}")
+
+
+def verify(files: finding.Files, *, progress: Progress | None = None) -> Verification:
+    """Checks every record of some TFRecord files, and their manifests and indexes.
+
+    Damage is reported, not raised: see `Verification.ok`.
+
+    Args:
+        files: A path, a split's name, a glob, a folder, or a list of them.
+        progress: Called after each block with the bytes done so far, and their total.
+    """
+    result = Verification({}, [], [], [])
+    selections = survivors(files, result.problems)
+    checks = list(map(file_checks, selections))
+    sizes = {check.path: storage.stamp(check.path)[0] for some in checks for check in some}
+    done, total = 0, sum(sizes.values())
+    for selection, some in zip(selections, checks, strict=True):
+        result.problems.extend(missing_shards(selection))
+        for check in some:
+            end = done + sizes[check.path]
+            try:
+                for block in check.blocks():
+                    done = min(done + len(block.data), end)
+                    if progress:
+                        progress(done, total)
+            except (DataError, OSError) as error:  # Such as a bad disk; go on to the other files.
+                check.problems.append(Problem(check.path, f"could not be read: {error}"))
+            done = end
+            result.records[check.path] = check.records
+            result.problems.extend(check.problems)
+            result.notes.extend(check.notes)
+            if not selection.manifest:
+                result.without_manifest.append(check.path)
+        if problem := index_problem(selection):
+            result.problems.append(problem)
+    result.problems.extend(_class_map_problems(selections))
+    return result

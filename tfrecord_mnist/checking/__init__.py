@@ -1,1 +1,0 @@
-"""Looking into files, and finding and mending damage."""

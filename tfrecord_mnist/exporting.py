@@ -1,0 +1,205 @@
+"""`export`: from records back to image files that `convert` can read again."""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from tfrecord_mnist import storage, workers
+from tfrecord_mnist.errors import DataError, first_few
+from tfrecord_mnist.images import layout as layouts
+from tfrecord_mnist.images import pictures
+from tfrecord_mnist.images.shapes import ImageSize
+from tfrecord_mnist.parallel import Progress
+from tfrecord_mnist.sources import naming, tfrecords
+from tfrecord_mnist.store import finding
+from tfrecord_mnist.store.names import TRAIN
+from tfrecord_mnist.store.shards import ShardSet
+from tfrecord_mnist.store.tables import decode_singly
+
+_KINDS = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg"}
+_STAGING = "unfinished-export"
+_NAME_BYTES = 100
+_JOB_BYTES, _JOB_IMAGES = 2**19, 512
+# Less than this is written before workers could start.
+_PARALLEL_BYTES, _PARALLEL_IMAGES = 2**22, 2000
+# Each image of a job: where it goes, and its pixels or its file.
+_Job = list[tuple[bytes, np.ndarray | bytes]]
+
+
+@dataclass(frozen=True)
+class Export:
+    """What `export` did.
+
+    Attributes:
+        folder: Absolute.
+        counts: The number of images, by split.
+    """
+
+    folder: str
+    counts: dict[str, int]
+
+
+def _safe(text: str) -> str:
+    """Returns a short name that is one plain file name on any system.
+
+    >>> _safe("T-shirt/top"), _safe("../a b.")
+    ('T-shirt_top', '___a b_')
+    """
+    plain = "".join(c if c.isprintable() and c not in '/\\.:*?"<>|' else "_" for c in text)
+    return plain.encode()[:_NAME_BYTES].decode(errors="ignore").strip()
+
+
+def _as_file(image: np.ndarray | bytes, kind: str, name: str) -> bytes:
+    if isinstance(image, bytes):
+        picture = pictures.decode(image, name, preview=True)
+        if picture.faithful == kind:
+            return image
+        return pictures.encode(pictures.decode(image, name).image, kind)
+    return pictures.encode(Image.fromarray(image[..., 0] if image.shape[2] == 1 else image), kind)
+
+
+def _write(job: _Job, kind: str, origin: str, first: int) -> int:
+    for number, (path, image) in enumerate(job, start=first):
+        data = _as_file(image, kind, f"Record {number:,} of {origin}")
+        with storage.open_write(path, "x") as file:
+            file.write(data)
+    return len(job)
+
+
+class _Split:
+    """Names the images of one split, and makes their folders."""
+
+    def __init__(self, name: str, shards: ShardSet, layout: layouts.Layout) -> None:
+        self.name, self.shards, self._layout = _safe(name) or TRAIN, shards, layout
+        self._folders: dict[int, bytes] = {}
+
+    def _class_folder(self, root: bytes, label: int) -> bytes:
+        if label not in self._folders:
+            name = _safe(self.shards.class_names.get(label, ""))
+            self._folders[label] = os.path.join(root, f"{label}_{name}".rstrip("_").encode())
+            os.mkdir(self._folders[label])
+        return self._folders[label]
+
+    def _images(self) -> Iterator[tuple[np.ndarray | bytes, int]]:
+        layout = self._layout
+        for block in self.shards.blocks():
+            for example in decode_singly(self.shards, block, layout.keys):
+                image = layout.image(example)
+                if isinstance(image, np.ndarray) and not 0 < image.shape[2] <= 4:
+                    raise DataError(
+                        f"{self.shards} holds images of {image.shape[2]} channels, which no PNG or "
+                        "JPEG file can. Read them with Records."
+                    )
+                yield image, layout.label(example)
+
+    def jobs(self, root: bytes, extension: str, flat: bool) -> Iterator[tuple[_Job, int]]:
+        """Yields lists of images, each with the number of its first."""
+        size = min(_JOB_IMAGES, max(1, int(_JOB_BYTES / self.shards.mean_record_bytes)))
+        job: _Job = []
+        for number, (image, label) in enumerate(self._images()):
+            labelled = self._layout.label_key is not None
+            folder = self._class_folder(root, label) if labelled and not flat else root
+            name = f"{self.name}_{number}{f'_{label}' * labelled}.{extension}"
+            job.append((folder + b"/" + name.encode(), image))
+            if len(job) == size or number + 1 == len(self.shards):
+                yield job, number + 1 - len(job)
+                job = []
+
+
+@contextlib.contextmanager
+def _staged(folder: str) -> Iterator[str]:
+    """Gives a place whose contents move into the folder, which must be empty, on success."""
+    is_new = not os.path.lexists(folder)
+    if not is_new and not os.path.isdir(folder):
+        raise NotADirectoryError(f"{folder} is a file. Name a new or empty folder.")
+    if there := [name for name in storage.list_folder(folder) if not naming.is_clutter(name)]:
+        raise FileExistsError(
+            f"{folder} already holds {first_few(there)}. Name a new or empty folder, so that "
+            "no file is replaced and no older image is mixed in."
+        )
+    staging = os.path.join(folder, _STAGING)
+    os.makedirs(staging)  # Of two exports at once, the second fails here.
+    try:
+        yield staging
+        for name in os.listdir(staging):
+            os.rename(os.path.join(staging, name), os.path.join(folder, name))
+    finally:
+        shutil.rmtree(staging)
+        if is_new:
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)  # Succeeds only if nothing was exported.
+
+
+def export(
+    files: finding.Files,
+    to: storage.PathLike,
+    format: str = "png",
+    *,
+    flat: bool = False,
+    image_key: str | None = None,
+    label_key: str | None = None,
+    image_size: ImageSize = None,
+    planar: bool | None = None,
+    progress: Progress | None = None,
+) -> Export:
+    """Writes each image as a file such as `5_Sandal/train_12_5.png`: split, number, label.
+
+    Several splits get a folder each. The class names also go, exactly, in class_names.json. With
+    PNG, converting the folder gives the same pixels, labels and class names again.
+
+    Args:
+        files: A path, a split's name, a glob, a folder, or a list of them.
+        to: A new or empty local folder. After an error it is as it was.
+        format: "png" or "jpg". A stored file of that format is copied unchanged.
+        flat: Whether to put all files in `to` itself.
+        image_key: As for `input_fn`.
+        label_key: As for `input_fn`.
+        image_size: The shape of raw pixels whose records give none. Nothing is resized.
+        planar: Whether such pixels come channel by channel.
+        progress: Called with the number of images written so far, and their total.
+    """
+    extension, folder = str(format).lower(), storage.absolute(to)
+    if extension not in _KINDS:
+        raise ValueError(f"format must be 'png' or 'jpg', not {format!r}.")
+    if storage.has_scheme(folder):
+        raise ValueError(f"Images are exported to a local folder, not to {folder}.")
+    reading: dict[str, Any] = {
+        "image_key": image_key,
+        "label_key": label_key,
+        "image_size": image_size,
+        "planar": planar,
+    }
+    splits = []
+    for name, selections in tfrecords.by_split(files).items():
+        shards = ShardSet(selections)
+        splits.append(_Split(name, shards, layouts.find_layout(shards, **reading)))
+    class_names = tfrecords.shared_class_names([split.shards for split in splits])
+    done, total = 0, sum(len(split.shards) for split in splits)
+    stream_bytes = sum(split.shards.stream_bytes for split in splits)
+
+    def jobs(staging: bytes) -> Iterator[tuple[_Job, str, str, int]]:
+        for split in splits:
+            root = staging
+            if len(splits) > 1 and not flat:
+                os.mkdir(root := os.path.join(staging, split.name.encode()))
+            for job, first in split.jobs(root, extension, flat):
+                yield job, _KINDS[extension], str(split.shards), first
+
+    parallel = total >= _PARALLEL_IMAGES or stream_bytes >= _PARALLEL_BYTES
+    with _staged(folder) as staging:
+        with workers.starmap(_write, jobs(os.fsencode(staging)), parallel=parallel) as counts:
+            for count in counts:
+                done += count
+                if progress:
+                    progress(done, total)
+        if class_names:
+            listed = json.dumps(dict(sorted(class_names.items())), indent=1) + "\n"
+            storage.write_bytes(os.path.join(staging, naming.CLASS_NAMES_FILE), listed.encode())
+    return Export(folder, {split.name: len(split.shards) for split in splits})

@@ -1,0 +1,1 @@
+"""Every rule about images, without TensorFlow."""

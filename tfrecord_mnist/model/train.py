@@ -1,0 +1,168 @@
+"""`train`: one loop for one device, several GPUs and several machines."""
+
+import math
+import numbers
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfrecord_mnist import storage
+from tfrecord_mnist.errors import none_or, one_of, whole_number
+from tfrecord_mnist.format import framing
+from tfrecord_mnist.images.shapes import ImageSize
+from tfrecord_mnist.model import backend, cluster
+from tfrecord_mnist.model.cnn import build_cnn
+from tfrecord_mnist.model.evaluate import Score, Scorer, explained
+from tfrecord_mnist.model.recipes import RECIPES
+from tfrecord_mnist.model.saving import Checkpoint, save_model
+from tfrecord_mnist.model.splits import open_splits
+from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
+from tfrecord_mnist.tfdata.images import input_fn
+
+# Called with the steps done, their total and, where it was measured, the validation score.
+Progress = Callable[[int, int, Score | None], object]
+
+
+@dataclass(frozen=True)
+class Trained:
+    """Attributes:
+    model: The trained network.
+    path: Where this process saved it; None on any worker but the chief.
+    validation: After the last step; None if there is no such split, or it is unlabelled.
+    test: Likewise.
+    """
+
+    model: keras.Model
+    path: str | None
+    validation: Score | None
+    test: Score | None
+
+
+def _step_function(
+    strategy: Any, model: keras.Model, optimizer: Any, label_smoothing: float, batch_size: int
+) -> Callable[[Any], None]:
+    def on_replica(images: tf.Tensor, labels: tf.Tensor) -> None:
+        targets = tf.one_hot(labels, model.output_shape[-1])
+        with tf.GradientTape() as tape:
+            losses = keras.losses.categorical_crossentropy(
+                targets, model(images, training=True), label_smoothing=label_smoothing
+            )
+            loss = tf.reduce_sum(losses) / batch_size  # The replicas' gradients are summed.
+        weights = model.trainable_variables
+        optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+
+    return tf.function(lambda batches: strategy.run(on_replica, next(batches)))
+
+
+@backend.usual_settings()
+def train(
+    directory: storage.PathLike,
+    *,
+    model: storage.PathLike | None = None,
+    recipe: str = "fast",
+    steps: int | None = None,
+    batch_size: int | None = None,
+    image_size: ImageSize = None,
+    seed: int = 0,
+    checkpoint_seconds: float = 10,
+    strategy: Any = None,
+    progress: Progress | None = None,
+    image_key: str | None = None,
+    label_key: str | None = None,
+    planar: bool | None = None,
+) -> Trained:
+    """Trains the CNN on a converted directory, scores it and saves it.
+
+    A killed run resumes from its checkpoint when it is started again with the same data and
+    settings, and ends with the weights that it would have had anyway.
+
+    Args:
+        directory: Holds train.tfrecords and, optionally, validation and test.tfrecords.
+        model: The .keras file to write; by default model.keras in the directory.
+        recipe: "fast", or "classic" for the tutorial's.
+        steps: By default the recipe's.
+        batch_size: Over all replicas; by default the recipe's.
+        image_size: To train at. By default the stored size, scaled down to a side of 64.
+        seed: Of the initial weights, the dropout and the order.
+        checkpoint_seconds: The time between checkpoints.
+        strategy: A `tf.distribute.Strategy`. By default TF_CONFIG's machines, or all local GPUs.
+        progress: Called before the first step and after each, with the steps done, their total
+            and a validation score or None.
+        image_key: As for `input_fn`. So are `label_key` and `planar`.
+    """
+    method = RECIPES[one_of("recipe", recipe, RECIPES)]
+    seed = whole_number("seed", seed, at_least=0)
+    if not (isinstance(checkpoint_seconds, numbers.Real) and checkpoint_seconds >= 0):
+        raise ValueError(f"checkpoint_seconds must be 0 or more, not {checkpoint_seconds!r}.")
+    none_or("progress", progress, Callable, "a function")
+    if strategy is not None and not hasattr(strategy, "num_replicas_in_sync"):
+        raise ValueError(f"strategy must be a tf.distribute.Strategy, not {strategy!r}.")
+    keys: dict[str, Any] = {"image_key": image_key, "label_key": label_key, "planar": planar}
+    path = storage.absolute(model or os.path.join(directory, "model.keras"))
+    if not path.endswith(".keras") or storage.is_folder(path):
+        raise ValueError(f"The model must be a file whose name ends in .keras, not {path}.")
+    splits = open_splits(directory, image_size, **keys)
+    examples = splits.opened[TRAIN]
+    strategy = strategy or cluster.choose_strategy()
+    replicas, chief = strategy.num_replicas_in_sync, cluster.is_chief(strategy)
+    if batch_size is None:
+        batch_size = replicas * math.ceil(method.batch_size / replicas)
+    batch_size = whole_number("batch_size", batch_size, at_least=1)
+    if steps is None:
+        steps = method.default_steps(len(examples), batch_size)
+    steps = whole_number("steps", steps, at_least=1)
+
+    with strategy.scope():
+        network = build_cnn(splits.shape, splits.num_classes, classic=method.classic, seed=seed)
+        optimizer = keras.optimizers.Adam(method.schedule(steps))
+        optimizer.build(network.trainable_variables)
+    data = splits.checksum, splits.shape, splits.num_classes, [key for key in keys.values() if key]
+    run = repr((data, method, steps, batch_size, seed, replicas))
+    checkpoint = Checkpoint(path + ".checkpoint", run, [*network.variables, *optimizer.variables])
+    done = checkpoint.restore()
+    if not cluster.all_agree(strategy, done, framing.crc32c(run.encode())):
+        raise ValueError(
+            "The workers differ in their data, settings or checkpoint. Give them the same flags, "
+            f"and keep {checkpoint.path} where all can read it."
+        )
+    batches = strategy.distribute_datasets_from_function(
+        lambda context: input_fn(
+            examples,
+            batch_size,
+            num_epochs=None,
+            seed=seed,
+            start_step=done,
+            input_context=context,
+            image_size=splits.shape,
+            **keys,
+        )
+    )
+    scorers = {
+        name: Scorer(network, splits.opened[name], strategy, **keys)
+        for name in (VALIDATION, TEST)
+        if name in splits.opened
+    }
+    take_step = _step_function(strategy, network, optimizer, method.label_smoothing, batch_size)
+    report = progress or (lambda *_: None)
+    report(done, steps, None)
+    iterator, saved_at, validation = iter(batches), -math.inf, None
+    for step in range(done + 1, steps + 1):
+        with explained(examples):
+            take_step(iterator)
+        due = step == steps or step % method.validate_every(steps) == 0
+        validation = scorers[VALIDATION]() if due and VALIDATION in scorers else None
+        # The first checkpoint comes at once, so a folder that cannot be written fails early.
+        if chief and step < steps and time.monotonic() - saved_at >= checkpoint_seconds:
+            checkpoint.save(step)
+            saved_at = time.monotonic()
+        report(step, steps, validation)
+    if chief:
+        save_model(network, examples.class_names, path)
+        checkpoint.remove()
+    test = scorers[TEST]() if TEST in scorers else None
+    return Trained(network, path if chief else None, validation, test)

@@ -1,0 +1,264 @@
+"""`Records`: random access to TFRecord files, without TensorFlow."""
+
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tfrecord_mnist import limits, permutation
+from tfrecord_mnist.errors import flag, whole_number
+from tfrecord_mnist.format import framing
+from tfrecord_mnist.format.schema import Feature
+from tfrecord_mnist.format.strings import starts_of
+from tfrecord_mnist.read import order
+from tfrecord_mnist.store.finding import Files
+from tfrecord_mnist.store.shards import ShardSet
+from tfrecord_mnist.store.tables import Batch, decode_block, decode_singly, load_table, table_bytes
+
+# Arrays by key if all features are dense numbers, and else the checked records.
+_Loaded = dict[str, np.ndarray] | framing.Block
+# Shuffled reads go this many blocks at a time, so that each shard is opened for many records.
+_BLOCKS_PER_READ = 2
+# Row numbers are shuffled this many at a time, to spread the cost of each NumPy call.
+_ROWS_PER_SHUFFLE = 2**15
+
+
+@dataclass(frozen=True)
+class Info:
+    """What a set holds.
+
+    Attributes:
+        count: Of records.
+        shards: The number of records in each file, by path.
+        features: The dtype and shape of each, by key.
+        class_names: By label, if the manifest has them.
+        examples: Whether all records are Examples or SequenceExamples. If not, use `raw`.
+    """
+
+    count: int
+    shards: dict[str, int]
+    features: dict[str, Feature]
+    class_names: dict[int, str]
+    examples: bool
+
+
+def _load_records(shards: ShardSet, rows: range) -> framing.Block:
+    data, sizes = zip(
+        *((b.data, b.sizes) for b in shards.blocks(rows.start, rows.stop)), strict=True
+    )
+    return framing.Block(np.concatenate(data), starts_of(np.concatenate(sizes)))
+
+
+class Records:
+    """The records of some TFRecord files, by number, with every checksum checked.
+
+    `records[7]` is a dict by feature name. `records[[3, 1, 4]]` and `records[2:5]` give the same
+    dict with a leading batch axis; there, a feature whose shape varies, or that some records lack,
+    is a list with None for each missing value.
+
+    It pickles cheaply and is safe in threads and in forked or spawned workers, so it serves as a
+    PyTorch dataset or a Grain source as it is.
+
+    Args:
+        files: A path, a split's name, a glob, or a list of them. Files without a manifest are read
+            through once, to count them and learn their features.
+    """
+
+    def __init__(self, files: Files) -> None:
+        self._shards = ShardSet.of(files)
+        self._table: tuple[range, _Loaded] | None = None
+        self._passes: dict[tuple[range, int, int], int] = {}
+
+    @property
+    def info(self) -> Info:
+        survey = self._shards.survey
+        counts = {shard.path: shard.entry.records for shard in self._shards.shards}
+        features = dict(survey.features) if survey.examples else {}
+        return Info(len(self), counts, features, dict(self._shards.class_names), survey.examples)
+
+    def __len__(self) -> int:
+        return len(self._shards)
+
+    def __repr__(self) -> str:
+        return f"<Records: {len(self):,} in {self._shards}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_table": None}
+
+    def _rows(self, which: Any) -> np.ndarray:
+        if isinstance(which, slice):
+            return np.arange(*which.indices(len(self)))
+        rows = np.asarray(which)
+        if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+            raise TypeError(
+                f"Records are chosen by a number, a slice or a list of numbers: {which!r}"
+            )
+        outside = (rows < -len(self)) | (rows >= len(self))
+        if outside.any():
+            raise IndexError(f"There is no record {rows[outside][0]} among {len(self):,}.")
+        return rows.astype(np.int64) % max(len(self), 1)
+
+    def __getitem__(self, which: int | slice | Sequence[int] | np.ndarray) -> Batch:
+        if isinstance(which, slice) or np.ndim(which):
+            return decode_block(self._shards, self._shards.take(self._rows(which)))
+        return self._singly([operator.index(which)])[0]  # type: ignore[arg-type]
+
+    def _singly(self, which: Sequence[int]) -> list[Batch]:
+        return decode_singly(self._shards, self._shards.take(self._rows(which)))
+
+    def _items(self, which: Sequence[int]) -> list[Any]:
+        """Returns `self[i]` for each number: in one read, unless a subclass redefines that."""
+        if type(self).__getitem__ is Records.__getitem__:
+            return self._singly(which)
+        return [self[index] for index in which]
+
+    def __getitems__(self, which: Sequence[int]) -> list[Any]:
+        """Returns `self[i]` for each number. PyTorch's DataLoader calls this.
+
+        Its default collation takes the keys from the first record alone. So a record has None
+        for each feature that only others among these have.
+        """
+        # A subclass that redefines this too builds on the plain records.
+        redefined = type(self).__getitems__ is not Records.__getitems__
+        items = self._singly(which) if redefined else self._items(which)
+        if all(type(each) is dict for each in items):
+            gaps = dict.fromkeys(itertools.chain.from_iterable(items))
+            return [each if len(each) == len(gaps) else gaps | each for each in items]
+        return items
+
+    def __iter__(self) -> Iterator[Batch]:
+        step = limits.block_records(self._shards.mean_record_bytes)
+        for start in range(0, len(self), step):
+            yield from self._items(range(start, min(start + step, len(self))))
+
+    def raw(self, index: int) -> bytes:
+        """Returns one record's payload, whatever it holds."""
+        return self._shards.take(self._rows([operator.index(index)])).payloads.tolist()[0]
+
+    def _loaded(self, rows: range, *, dense: bool) -> _Loaded:
+        for shard in self._shards.shards:
+            shard.check_unchanged()
+        loaded = self._table
+        if loaded is None or loaded[0] != rows:
+            keys = list(self._shards.survey.features)
+            held = (
+                load_table(self._shards, rows, keys) if dense else _load_records(self._shards, rows)
+            )
+            self._table = loaded = rows, held
+        return loaded[1]
+
+    def batches(
+        self,
+        batch_size: int = 128,
+        *,
+        shuffle: bool = True,
+        num_epochs: int | None = 1,
+        seed: int | None = None,
+        start_step: int | None = None,
+        worker: tuple[int, int] = (0, 1),
+        drop_remainder: bool = False,
+        subset: slice | None = None,
+        preload: bool | str = "auto",
+    ) -> Iterator[Batch]:
+        """Returns an iterator of batches, each as a plain `Records` gives `records[[...]]`.
+
+        Every epoch holds every record once. Batches run across epochs, so only the last is short.
+
+        Args:
+            batch_size: Over all workers together.
+            shuffle: Whether each epoch is a new shuffle of the whole set.
+            num_epochs: None repeats forever.
+            seed: With the epoch's number, it fixes the order. With neither this nor `start_step`,
+                each call has a new order, and the first has that of seed 0.
+            start_step: The batch to begin at. Skipping costs nothing.
+            worker: `(index, count)`: gives this worker its even slice of every batch. The slice of
+                a short last batch may be empty.
+            drop_remainder: Whether to drop a short last batch.
+            subset: A slice of record numbers to keep to.
+            preload: Whether to keep the set in memory, for this and later calls. "auto" does for
+                local sets of up to 512 MiB.
+        """
+        batch_size = whole_number("batch_size", batch_size, at_least=1)
+        fresh = flag("shuffle", shuffle) and seed is None and start_step is None
+        drop_remainder = flag("drop_remainder", drop_remainder)
+        seed = 0 if seed is None else whole_number("seed", seed, at_least=0)
+        step = 0 if start_step is None else whole_number("start_step", start_step, at_least=0)
+        index, workers = order.checked_worker(worker, batch_size)
+        rows = order.subset_rows(self._shards, subset)
+        num_epochs = order.checked_epochs(num_epochs)
+        stop = None if num_epochs is None else num_epochs * len(rows)
+        if stop is not None and drop_remainder:
+            stop = batch_size * order.full_batches(stop, batch_size)
+        survey = self._shards.survey
+        size = table_bytes(survey.features, len(rows))
+        in_memory = size or int(len(rows) * self._shards.mean_record_bytes)
+        preloaded = order.preloads(preload, in_memory, self._shards)
+        table = self._loaded(rows, dense=bool(size)) if preloaded else None
+        # Calls are counted by worker and subset, so that other calls put no worker out of step.
+        earlier = self._passes.get((rows, index, workers), 0) if fresh else 0
+        if fresh:
+            self._passes[rows, index, workers] = earlier + 1
+
+        def rows_at(places: np.ndarray) -> np.ndarray:
+            """Returns the rows of the subset that stand at rising places of the endless stream."""
+            first, last = int(places[0]) // len(rows), int(places[-1]) // len(rows)
+            edges = places.searchsorted(np.arange(first + 1, last + 1) * len(rows))
+            parts = []
+            for epoch, part in enumerate(np.split(places, edges), start=first):
+                part = part - epoch * len(rows)
+                key = (seed, epoch, earlier) if earlier else (seed, epoch)
+                parts.append(permutation.shuffled(part, len(rows), *key) if shuffle else part)
+            return np.concatenate(parts)
+
+        per_read = _BLOCKS_PER_READ * limits.block_records(self._shards.mean_record_bytes)
+        stretch = batch_size * max(
+            1, (_ROWS_PER_SHUFFLE if preloaded and size else per_read) // batch_size
+        )
+
+        def generate() -> Iterator[Batch]:
+            for low in itertools.count(step * batch_size, stretch):
+                high = low + stretch if stop is None else min(low + stretch, stop)
+                if low >= high:
+                    return
+                places, edges = _worker_places(low, high, batch_size, index, workers)
+                chosen = rows_at(places) if len(places) else places
+                if isinstance(table, dict):
+                    yield from _gathered(table, chosen, edges)
+                else:
+                    block = (
+                        table.select(chosen) if table else self._shards.take(chosen + rows.start)
+                    )
+                    batch = decode_block(self._shards, block)
+                    for a, b in itertools.pairwise(edges):
+                        yield {key: column[a:b] for key, column in batch.items()}
+
+        return generate()
+
+
+def _gathered(table: dict[str, np.ndarray], rows: np.ndarray, edges: list[int]) -> Iterator[Batch]:
+    """Single numbers are taken all at once, and arrays batch by batch, so they stay in cache."""
+    singles = {key: each.take(rows) for key, each in table.items() if each.ndim == 1}
+    for a, b in itertools.pairwise(edges):
+        yield {
+            key: singles[key][a:b] if key in singles else each.take(rows[a:b], 0)
+            for key, each in table.items()
+        }
+
+
+def _worker_places(
+    low: int, high: int, batch_size: int, index: int, workers: int
+) -> tuple[np.ndarray, list[int]]:
+    """Returns a worker's places among `range(low, high)`, and where each batch's part begins.
+
+    >>> _worker_places(0, 6, 4, 1, 2)
+    (array([2, 3, 5]), [0, 2, 3])
+    """
+    starts = np.arange(low, high, batch_size)
+    sizes = np.minimum(high - starts, batch_size)
+    firsts = starts + sizes * index // workers
+    counts = starts + sizes * (index + 1) // workers - firsts
+    edges = starts_of(counts)
+    return np.repeat(firsts - edges[:-1], counts) + np.arange(edges[-1]), edges.tolist()

@@ -1,1 +1,0 @@
-"""From shards to arrays and `tf.data` pipelines."""

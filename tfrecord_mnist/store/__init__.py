@@ -1,0 +1,1 @@
+"""A split on disk: its names, files, manifest and statistics; opening and publishing it."""

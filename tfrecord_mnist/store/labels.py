@@ -1,0 +1,85 @@
+"""Which labels a set has, and whether its records are grouped by them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfrecord_mnist import limits
+from tfrecord_mnist.format import decoding, framing, schema
+from tfrecord_mnist.format.strings import groups
+from tfrecord_mnist.store.shards import ShardSet
+from tfrecord_mnist.store.survey import Tally
+
+# A sample is so many runs of so many neighbouring records.
+_RUNS, _RUN, _RUN_OF_LARGE_RECORDS = 64, 8, 3
+_LARGE_RECORD_BYTES = 2**16
+# A compressed shard has to be read from its start, so a sample reaches only so far into them all.
+_MOST_INFLATED_BYTES = limits.PRELOAD_BYTES
+
+
+def tally(shards: ShardSet, key: str) -> Tally | None:
+    """Returns an integer feature's tally; None if it has too many values to be a label.
+
+    A manifest keeps only short tallies of unusual keys. For a longer one, the set is read.
+    """
+    found = shards.survey.tallies.get(key)
+    if found or key in schema.LABEL_KEYS:
+        return found
+    for _, columns in decoding.decode_all(shards.blocks()):
+        if columns and key in columns and len(columns[key].values):
+            more = Tally.of(columns[key].values)
+            if found:
+                found.add(more)
+            found = found or more
+            if len(found.counts) > schema.MOST_LABELS:
+                return None
+    return found
+
+
+def _sample(shards: ShardSet, rows: range) -> Iterator[framing.Block]:
+    """Yields runs of neighbours from all over the rows, in order."""
+    length = _RUN if shards.mean_record_bytes < _LARGE_RECORD_BYTES else _RUN_OF_LARGE_RECORDS
+    starts = np.linspace(rows.start, max(rows.stop - length, rows.start), _RUNS).astype(np.int64)
+    by_shard = list(groups(shards.starts.searchsorted(starts, side="right") - 1))
+    reach = _MOST_INFLATED_BYTES / shards.mean_record_bytes / len(by_shard)
+    for number, which in by_shard:
+        first, stop = shards.starts[number : number + 2].tolist()
+        own, compressed = starts[which], shards.shards[number].entry.compression
+        if compressed and own[-1] - own[0] > reach:
+            own = np.linspace(own[0], own[0] + reach, len(own)).astype(np.int64)
+        picks = np.unique(np.minimum(own[:, None] + np.arange(length), min(stop, rows.stop) - 1))
+        if not compressed:
+            yield shards.take(picks)
+            continue
+        if picks[0] - first > reach:
+            picks -= picks[0] - max(first, rows.start)
+        at = int(picks[0])
+        for block in shards.blocks(at, int(picks[-1]) + 1):
+            if len(inside := picks[(picks >= at) & (picks < at + len(block))]):
+                yield block.select(inside - at)
+            at += len(block)
+
+
+def _sample_tallies(shards: ShardSet, rows: range) -> Iterator[Tally]:
+    """Yields a sample's tally of each single value that the survey has none of, such as a text."""
+    found: dict[str, list] = {
+        key: []
+        for key, each in shards.survey.features.items()
+        if each.shape in ((), (1,))
+        and not (each.sequence or key in shards.survey.tallies or key in schema.IMAGE_KEYS)
+    }
+    for block in _sample(shards, rows) if found else ():
+        for key, column in (decoding.decode(block) or {}).items():
+            if key in found:
+                found[key] += [
+                    hash(each) for each in column.values.tolist() if each == each
+                ]  # No NaN.
+    return (Tally.of(np.array(hashes)) for hashes in found.values() if hashes)
+
+
+def grouped(shards: ShardSet, key: str | None, rows: range) -> bool:
+    """Tells whether the rows are grouped by that key or, given none, by any single value."""
+    tallies = [tally(shards, key)] if key else shards.survey.tallies.values()
+    if any(each and each.grouped for each in tallies):
+        return True
+    return not key and any(each.grouped for each in _sample_tallies(shards, rows))

@@ -1,0 +1,183 @@
+"""The manifest: what a split's files should be. It catches what record checksums cannot."""
+
+import json
+import os
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from tfrecord_mnist import limits, storage
+from tfrecord_mnist.errors import DataError
+from tfrecord_mnist.format import framing
+from tfrecord_mnist.store import names
+from tfrecord_mnist.store.survey import Survey
+
+VERSION = 1
+# Deflate cannot shrink anything further than this.
+_MOST_INFLATION = 1032
+_FINGERPRINT_BYTES = 4096
+_Size = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+
+
+class Unsound(DataError):
+    """A manifest is damaged, which says nothing about the records."""
+
+
+class Shard(msgspec.Struct, frozen=True):
+    """One file of a split.
+
+    Attributes:
+        name: Within the manifest's folder.
+        compression: None for a plain file.
+        file_bytes: Its size on disk.
+        fingerprint: See `fingerprint`.
+        records: How many it holds.
+        stream_bytes: Its size once inflated.
+        crc32c: Of all the inflated bytes.
+        record_bytes: The framed size of every record, or None if they differ.
+        index_crc32c: Of its part of the index, which lists the sizes where they differ.
+    """
+
+    name: str
+    compression: Literal["gzip", "zlib"] | None
+    file_bytes: _Size
+    fingerprint: int
+    records: _Size
+    stream_bytes: _Size
+    crc32c: int
+    record_bytes: _Size | None
+    index_crc32c: int | None
+
+    def __post_init__(self) -> None:
+        size = self.record_bytes
+        most = min(self.file_bytes * _MOST_INFLATION, limits.MAX_INFLATED_BYTES)
+        if not (
+            names.is_plain(self.name)
+            and self.records * framing.FRAME_BYTES <= self.stream_bytes
+            and (size is None or size * self.records == self.stream_bytes)
+            and (
+                self.stream_bytes <= most
+                if self.compression
+                else self.stream_bytes == self.file_bytes
+            )
+        ):
+            raise ValueError(f"the entry for {self.name!r} contradicts itself")
+
+
+class Manifest(msgspec.Struct):
+    """A split.
+
+    Attributes:
+        shards: In order.
+        survey: Of all their records.
+        class_names: By label.
+        taken_from: The split that a conversion cut this one from, if any.
+        bundled: Whether a conversion made it from the MNIST of this package.
+    """
+
+    shards: list[Shard]
+    survey: Survey
+    class_names: dict[int, str] = {}
+    taken_from: str | None = None
+    bundled: bool = False
+
+    def __post_init__(self) -> None:
+        if sum(shard.records for shard in self.shards) != self.survey.count:
+            raise ValueError("its counts do not add up")
+        if not 0 < len({shard.name for shard in self.shards}) == len(self.shards):
+            raise ValueError("it lists no shard, or one twice")
+        # Readers allocate by these shapes. Every value takes at least a byte in its record.
+        room = sum(shard.stream_bytes for shard in self.shards)
+        for key, feature in self.survey.features.items():
+            if feature.dense and feature.fixed_size * self.survey.count > room:
+                raise ValueError(f"feature {key!r} would not fit in its files")
+
+
+def fingerprint(path: str, size: int) -> int:
+    """Returns a checksum of a file's start, middle and end: cheap enough for every opening."""
+    length = min(size, _FINGERPRINT_BYTES)
+    with storage.open_read(path) as file:
+        parts = storage.read_spans(file, [0, (size - length) // 2, size - length], [length] * 3)
+    return framing.crc32c(b"".join(parts))
+
+
+def _checksum(content: dict[str, Any]) -> int:
+    # Class names are left out so that they can be edited by hand.
+    covered = {key: value for key, value in content.items() if key != "class_names"}
+    return framing.crc32c(json.dumps(covered, sort_keys=True).encode())
+
+
+def dumps(manifest: Manifest) -> bytes:
+    content = {"version": VERSION, **msgspec.to_builtins(manifest, str_keys=True)}
+    for shard in content["shards"]:
+        # The name's bytes as UTF-8, so that the manifest means the same under any locale.
+        shard["name"] = os.fsencode(shard["name"]).decode(errors="surrogateescape")
+    return json.dumps({**content, "checksum": _checksum(content)}, indent=1).encode() + b"\n"
+
+
+def loads(data: bytes, path: str) -> Manifest:
+    try:
+        content = msgspec.convert(json.loads(data), dict[str, Any])
+        version = msgspec.convert(content.get("version"), Annotated[int, msgspec.Meta(ge=1)])
+        if version <= VERSION:
+            if content.pop("checksum", None) != _checksum(content):
+                raise ValueError("it fails its checksum")
+            for shard in msgspec.convert(content.get("shards"), list[dict[str, Any]]):
+                name = msgspec.convert(shard.get("name"), str)
+                shard["name"] = os.fsdecode(name.encode(errors="surrogateescape"))
+            return msgspec.convert(content, Manifest, str_keys=True)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise Unsound(
+            f"{path} is not a sound manifest: {error}. Restore it, or convert again. Without it "
+            "the records still open, but lose their declared dtypes, shapes and class names."
+        ) from error
+    raise DataError(
+        f"{path} has format version {version}, and this release reads up to {VERSION}. "
+        "Upgrade tfrecord_mnist."
+    )
+
+
+def load(folder: str, split: str) -> Manifest | None:
+    """Returns the split's manifest, if it has one."""
+    path = os.path.join(folder, names.manifest_name(split))
+    if not storage.exists(path):
+        return None
+    if storage.stamp(path)[0] > limits.MAX_MANIFEST_BYTES:
+        raise DataError(f"{path} is past the limit of {limits.MAX_MANIFEST_BYTES:,} bytes.")
+    return loads(storage.read_bytes(path), path)
+
+
+def stale(path: str, what: str) -> DataError:
+    manifest = names.manifest_name(names.split_of(os.path.basename(path)))
+    return DataError(
+        f"{path} {what}. `tfrecord_mnist verify` says more. Restore the file or convert again; "
+        f"if the change was meant, delete {manifest}."
+    )
+
+
+def index_places(manifest: Manifest) -> dict[str, tuple[Shard, int]]:
+    """Returns each shard by name, with where its part of the index begins."""
+    places, start = {}, 0
+    for shard in manifest.shards:
+        places[shard.name] = shard, start
+        start += 0 if shard.record_bytes else 4 * shard.records
+    return places
+
+
+def read_index(path: str, start: int, shard: Shard) -> bytes | None:
+    """Returns a shard's part of the index; None if that is missing, damaged or stale."""
+    if not storage.exists(path) or start + 4 * shard.records > storage.stamp(path)[0]:
+        return None
+    with storage.open_read(path) as file:
+        [index] = storage.read_spans(file, [start], [4 * shard.records])
+    return index if framing.crc32c(index) == shard.index_crc32c else None
+
+
+def check_file(path: str, shard: Shard) -> tuple[int, int]:
+    """Refuses a file that is visibly not the manifest's; else returns its `storage.stamp`."""
+    stamp = storage.stamp(path)
+    if stamp[0] != shard.file_bytes:
+        raise stale(path, f"has {stamp[0]:,} bytes, but its manifest says {shard.file_bytes:,}")
+    if fingerprint(path, stamp[0]) != shard.fingerprint:
+        raise stale(path, "is damaged or is not the file that its manifest describes")
+    return stamp

@@ -1,0 +1,1 @@
+"""From shards to `tf.data` pipelines, made of TensorFlow ops alone."""

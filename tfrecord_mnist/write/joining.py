@@ -1,0 +1,155 @@
+"""Whether a source's splits may join those that stay in a directory, and under which labels."""
+
+import dataclasses
+
+from tfrecord_mnist.errors import first_few
+from tfrecord_mnist.format.schema import LABEL_KEYS
+from tfrecord_mnist.sources import base
+from tfrecord_mnist.sources.relabelling import Relabelled
+from tfrecord_mnist.store import class_maps
+from tfrecord_mnist.write.contents import Contents
+from tfrecord_mnist.write.directory import Arriving, Directory, file_of
+
+# Published sets have some examples in two splits. A set that was split anew has most there.
+_MOST_SHARED = 1 / 3
+_SAY_TRAIN = "if it is the training split that goes with it, pass --split train"
+
+
+def _classes(contents: Contents, class_names: dict[int, str]) -> dict[int, str]:
+    """Returns a split's classes by label. One without a name goes by its number."""
+    tally = contents.survey.tallies.get(contents.survey.label_key or "")
+    labels = tally.counts if tally else ()
+    return {label: class_names.get(label, str(label)) for label in sorted(labels) if label >= 0}
+
+
+def _listed(classes: dict[int, str]) -> str:
+    return first_few(classes.values())
+
+
+class Joining:
+    """Compares a source with the splits of a directory, reading each of them once at most.
+
+    Args:
+        old: The directory.
+        source: What is to be written there.
+        new: The contents of each of the source's splits.
+        stated: Whether the user said which split the source is.
+        named: Whether the source's own names tell which splits it has.
+    """
+
+    def __init__(
+        self,
+        old: Directory,
+        source: base.Source,
+        new: Arriving,
+        *,
+        stated: bool,
+        named: bool,
+    ) -> None:
+        self._old, self._source, self._stated = old, source, stated
+        self._named = stated or named
+        self._new = {name: each for name, each in new.items() if name not in source.in_place}
+
+    def _other_form(self, old: Contents, new: Contents) -> str | None:
+        if bool(old.survey.image_key) != bool(new.survey.image_key):
+            return "only one of the two holds images"
+        if old.image_shape and new.image_shape and old.image_shape != new.image_shape:
+            own, other = ("x".join(map(str, each.image_shape or ())) for each in (old, new))
+            return f"its images are {own}, and the new ones {other}"
+        own_keys, other_keys = (each.survey.features.keys() - {*LABEL_KEYS} for each in (old, new))
+        if own_keys and other_keys and own_keys.isdisjoint(other_keys):
+            return "they have no feature in common"
+        return None
+
+    def _other_classes(self, split: str, new: Contents) -> str | None:
+        known, own = self._old.class_names(split), self._source.class_names
+        theirs, ours = known or _classes(self._old.contents(split), {}), _classes(new, own)
+        if not theirs or not ours:
+            return None
+        numbers, added = class_maps.numbers_in(theirs, ours)
+        differ = f"its classes are {_listed(theirs)}, and the new ones {_listed(ours)}"
+        if added and bool(known) != bool(own):
+            # Only one side has names, so nothing shows that its numbers mean the same.
+            named, plain = (known, ours) if known else (own, theirs)
+            numerals = {str(label) for label in plain}.intersection(named.values())
+            if numerals or not plain.keys() <= named.keys():
+                return differ
+            hint = "if the numbers stand for those names, say which split this is with --split"
+            return None if self._stated else f"{differ}; {hint}"
+        # Numbers of which none repeats may count examples rather than classes.
+        disjoint = len(added) == len(ours) and (own or len(ours) < len(new))
+        if disjoint or (own and not known and numbers != {k: k for k in numbers}):
+            return differ
+        if not self._named and theirs.keys() - set(numbers.values()):
+            return f"{differ}; {_SAY_TRAIN}"
+        return None
+
+    def _overlap(self, old: Contents, new: Contents) -> str | None:
+        smaller, larger = sorted([old, new], key=len)
+        shared = int(smaller.found_in(larger).sum())
+        what = f"{shared:,} examples are in both"
+        if shared > _MOST_SHARED * len(smaller):
+            # A table of few distinct rows has them in every split.
+            chance = max(
+                s.repeated_share for s in (new, *map(self._old.contents, self._old.manifests))
+            )
+            if shared > (chance + (1 - chance) * _MOST_SHARED) * len(smaller):
+                return what
+        if self._named:
+            return None
+        if shared:
+            return f"{what}; {_SAY_TRAIN}"
+        if (old.image_shape, old.image_forms) != (new.image_shape, new.image_forms):
+            return f"the source may hold the same images, stored in another form; {_SAY_TRAIN}"
+        return None
+
+    def objection(self, split: str) -> str | None:
+        """Returns why one of the directory's splits may not belong with the new ones, if so."""
+        if not self._new:
+            return None
+        if not self._old.is_intact(split):
+            return "it is empty or damaged"
+        old = self._old.contents(split)
+        for contents in self._new.values():
+            new = contents()
+            if reason := (
+                self._other_form(old, new)
+                or self._other_classes(split, new)
+                or self._overlap(old, new)
+            ):
+                return reason
+        return None
+
+    def joined(self, staying: list[str]) -> base.Source:
+        """Returns the source under the class map of the splits that stay, or raises."""
+        notes = []
+        for split in staying:
+            if reason := self.objection(split):
+                raise FileExistsError(
+                    f"{self._old.path(split)} would stay, but may not belong with "
+                    f"{self._source.description}: {reason}. To replace the whole set, pass "
+                    "--overwrite; or write to another directory."
+                )
+            for name, new in self._new.items():
+                if shared := int(new().found_in(self._old.contents(split)).sum()):
+                    notes.append(f"{shared:,} examples of {name} are also in {file_of(split)}.")
+        source = dataclasses.replace(self._source, notes=self._source.notes + notes)
+        known = class_maps.merged((self._old.path(s), self._old.class_names(s)) for s in staying)
+        return self._relabelled(source, known) if known else source
+
+    def _relabelled(self, source: base.Source, known: dict[int, str]) -> base.Source:
+        own = source.class_names
+        for new in () if own else self._new.values():
+            # Folders called 1 and 2 are numbers alone, but names beside a folder called x.
+            own = own | {k: v for k, v in _classes(new(), {}).items() if v in known.values()}
+        numbers, added = class_maps.numbers_in(known, own)
+        splits, notes = source.splits, []
+        if any(label != number for label, number in numbers.items()):
+            splits = {name: Relabelled(split, numbers) for name, split in splits.items()}
+            notes.append("The classes are numbered as in the splits that stay.")
+        if added:
+            listed = first_few((f"{name} is {label}" for label, name in added.items()), 10)
+            notes.append(f"New classes: {listed}.")
+        return dataclasses.replace(
+            source, splits=splits, class_names=known | added, notes=source.notes + notes
+        )

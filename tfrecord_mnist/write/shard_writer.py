@@ -1,0 +1,91 @@
+"""Writing shards. Every way of writing, local or on Beam, comes through here."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from tfrecord_mnist import limits, storage
+from tfrecord_mnist.errors import whole_number
+from tfrecord_mnist.format import compression, decoding, framing
+from tfrecord_mnist.parallel import in_order
+from tfrecord_mnist.sources import base
+from tfrecord_mnist.store import names, scanning
+from tfrecord_mnist.store.survey import Survey
+from tfrecord_mnist.write import example
+from tfrecord_mnist.write.feature_columns import FeatureColumns
+from tfrecord_mnist.write.image_columns import image_columns
+
+Encoded = tuple[framing.Block, Survey]
+_STEPS_AHEAD = 2
+
+
+@dataclass(frozen=True)
+class ShardWriter:
+    """The choices that all shards of one call share."""
+
+    num_shards: int
+    compression: str | None
+    engine: example.Engine
+
+    @classmethod
+    def checked(
+        cls, folder: str, num_shards: int, compressed: str | None, engine: str
+    ) -> "ShardWriter":
+        if whole_number("num_shards", num_shards, at_least=1) > limits.MAX_SHARDS:
+            raise ValueError(f"num_shards can be at most {limits.MAX_SHARDS:,}.")
+        return cls(
+            int(num_shards), compression.normalise(compressed), example.choose(engine, folder)
+        )
+
+    def plan(self, split: str, start: int, stop: int) -> Iterator[tuple[str, range]]:
+        """Yields each shard's name and its even part of the range, in order."""
+        edges = [start + (stop - start) * i // self.num_shards for i in range(self.num_shards + 1)]
+        for index in range(self.num_shards):
+            name = names.shard_name(split, index=index, num_shards=self.num_shards)
+            yield name, range(edges[index], edges[index + 1])
+
+    def encode(self, batch: base.Batch, count: int, features: FeatureColumns) -> Encoded:
+        """Returns `count` examples as records, with their survey."""
+        if isinstance(batch, base.Framed):
+            return batch.block, Survey.of(decoding.decode(batch.block), count, batch.features)
+        if isinstance(batch, Mapping):
+            columns, declared = features(batch, count)
+        else:
+            columns, declared = image_columns(batch), None
+        return self.engine.encode(columns, count), Survey.of(columns, count, declared)
+
+    def _summed_up(
+        self, path: str, blocks: Iterable[Encoded], summariser: scanning.Summariser
+    ) -> Iterator[framing.Block]:
+        for block, survey in blocks:
+            summariser.add(block, survey)
+            if self.compression and summariser.stream_bytes > limits.MAX_INFLATED_BYTES:
+                raise ValueError(
+                    f"{os.path.basename(path)} would hold more than the limit of "
+                    f"{limits.MAX_INFLATED_BYTES:,} bytes for a compressed shard. Raise num_shards."
+                )
+            yield block
+
+    def write(self, shards: Iterable[tuple[str, Iterable[Encoded]]]) -> list[scanning.Summary]:
+        """Writes the blocks of each shard to its path, and syncs them all."""
+        summarisers: dict[str, scanning.Summariser] = {}
+
+        def steps() -> Iterator[tuple]:
+            for path, blocks in shards:
+                file = files.enter_context(contextlib.ExitStack())
+                sink = file.enter_context(self.engine.open(path, self.compression))
+                summarisers[path] = scanning.Summariser()
+                for block in self._summed_up(path, blocks, summarisers[path]):
+                    yield sink, block
+                yield (file.close,)
+
+        # A second thread compresses and writes one block while this one prepares the next.
+        with contextlib.ExitStack() as files, ThreadPoolExecutor(1) as thread:
+            for _ in in_order(thread, lambda step, *block: step(*block), steps(), _STEPS_AHEAD):
+                pass
+        # By now most of the data is on disk, and one commit of the journal serves all the files.
+        for path in summarisers:
+            storage.sync(path)
+        return [each.summary(path, self.compression) for path, each in summarisers.items()]

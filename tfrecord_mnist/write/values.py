@@ -1,0 +1,232 @@
+"""`write_images` and `write_features`."""
+
+import dataclasses
+import math
+import re
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfrecord_mnist import storage
+from tfrecord_mnist.sources import base
+from tfrecord_mnist.sources.naming import LABEL_NUMBER
+from tfrecord_mnist.store import names, scanning
+from tfrecord_mnist.store.names import TRAIN, VALIDATION
+from tfrecord_mnist.store.publishing import Publication, Written, publishing
+from tfrecord_mnist.write import batching
+from tfrecord_mnist.write.contents import Contents
+from tfrecord_mnist.write.directory import Directory, file_of
+from tfrecord_mnist.write.feature_columns import FeatureColumns
+from tfrecord_mnist.write.image_columns import as_labels, as_pixels, image_shape
+from tfrecord_mnist.write.shard_writer import Encoded, ShardWriter
+
+ClassNames = Mapping[int, str] | Iterable[str] | None
+
+
+def _target(path: storage.PathLike) -> tuple[str, str]:
+    folder, split = storage.split(storage.absolute(path))
+    if storage.is_folder(storage.absolute(path)) or str(path).endswith("/"):
+        raise IsADirectoryError(f"{path} is a folder. Name the split too, as in train.tfrecords.")
+    if names.is_companion(split):
+        raise ValueError(f"The name {split} is reserved for manifests. Choose another.")
+    return folder, split
+
+
+def _by_label(class_names: ClassNames) -> dict[int, str]:
+    if class_names is None:
+        return {}
+    unfit = str | bytes | set | frozenset  # Iterable, but by letter or in no fixed order.
+    if isinstance(class_names, Iterable) and not isinstance(class_names, unfit):
+        pairs = class_names.items() if isinstance(class_names, Mapping) else enumerate(class_names)
+        found = {str(k): v.decode() if isinstance(v, bytes) else str(v) for k, v in pairs}
+        if all(re.fullmatch(LABEL_NUMBER, label) for label in found):
+            return {int(label): name for label, name in found.items()}
+    raise ValueError(
+        "class_names must be a list of names in the order of the labels, or a dict from label to "
+        f"name, such as ['cat', 'dog']; not {reprlib.repr(class_names)}."
+    )
+
+
+def _add(
+    publication: Publication,
+    split: str,
+    summaries: list[scanning.Summary],
+    class_names: dict[int, str],
+) -> Written:
+    """Adds a split, and keeps a validation split that was cut from the training set apart."""
+    old, taken_from = Directory(publication.folder), None
+    if old.validation_was_cut and split in (file_of(TRAIN), file_of(VALIDATION)):
+        shards = [(publication.staged(s.shard.name), s.shard.compression) for s in summaries]
+        new = Contents(block for shard in shards for block in scanning.file_blocks(*shard))
+        cut = old.contents(VALIDATION)
+        if split == file_of(VALIDATION):
+            taken_from = file_of(TRAIN) if new.found_in(cut).all() else None
+        elif not old.keeps_cut(new):
+            if not cut.found_in(new).all():
+                raise FileExistsError(
+                    f"{old.path(VALIDATION)} was cut from the training set that is being replaced, "
+                    "so the new one may hold its examples. Replace or delete that split first, or "
+                    "write to another directory."
+                )
+            old.settle(publication, [TRAIN], [VALIDATION])  # All its examples are in the new one.
+    return publication.add(split, summaries, class_names=class_names, taken_from=taken_from)
+
+
+def _write_shards(
+    publication: Publication,
+    writer: ShardWriter,
+    split: str,
+    count: int,
+    blocks: Callable[[range], Iterable[Encoded]],
+) -> list[scanning.Summary]:
+    if not count:
+        raise ValueError(f"There are no examples to write to {split}.")
+    plan = writer.plan(split, 0, count)
+    return writer.write((publication.staged(name), blocks(rows)) for name, rows in plan)
+
+
+def write_images(
+    path: storage.PathLike,
+    images: Any,
+    labels: Any,
+    *,
+    num_shards: int = 1,
+    compression: str | None = None,
+    engine: str = "auto",
+    class_names: ClassNames = None,
+) -> Written:
+    """Writes images as Examples with height, width, depth, label and image_raw, in order.
+
+    Args:
+        path: The split, such as "data/train.tfrecords". An older one is replaced whole.
+        images: `[count, height, width]` or `[count, height, width, depth]`, or a list of images
+            of any sizes: uint8, or values that become uint8 without loss.
+        labels: A whole number per image, or None for unlabelled images.
+        num_shards: How many files to spread the records over, evenly and in order.
+        compression: "gzip", "zlib" or None.
+        engine: "numpy", "tensorflow", or "auto": NumPy unless the path has a scheme.
+        class_names: A list, or a dict by label, to keep in the manifest.
+    """
+    (folder, split), by_label = _target(path), _by_label(class_names)
+    writer = ShardWriter.checked(folder, num_shards, compression, engine)
+    shapes: Any = None
+    if isinstance(images, list | tuple):
+        images = list(map(np.asarray, images))
+        shapes = np.array([image_shape(image.shape) for image in images]).reshape(-1, 3)
+        sizes = shapes.prod(axis=1)
+    else:
+        # Anything with a shape, such as an HDF5 array, is sliced rather than loaded whole.
+        images = images if hasattr(images, "shape") else np.asarray(images)
+        sizes = math.prod(image_shape(tuple(images.shape[1:])))
+    labels = None if labels is None else as_labels(labels)
+    if labels is not None and len(labels) != len(images):
+        raise ValueError(
+            f"There are {len(images):,} images but {len(labels):,} labels. Check that both "
+            "belong to the same split."
+        )
+
+    def blocks(rows: range) -> Iterator[Encoded]:
+        for span in batching.spans(rows, sizes):
+            some_labels = None if labels is None else labels[span]
+            if shapes is None:
+                batch = base.Images(np.asarray(images[span]), some_labels)
+            else:
+                pixels = [as_pixels(image).tobytes() for image in images[span]]
+                batch = base.Images(pixels, some_labels, shapes[span])
+            yield writer.encode(batch, span.stop - span.start, FeatureColumns())
+
+    with publishing(folder, name=split) as publication:
+        summaries = _write_shards(publication, writer, split, len(images), blocks)
+        return _add(publication, split, summaries, by_label)
+
+
+def _column_blocks(
+    data: Mapping[str, Any], writer: ShardWriter, features: FeatureColumns
+) -> tuple[int, Callable[[range], Iterator[Encoded]]]:
+    """Returns the number of examples, and a function that encodes a range of them."""
+    columns = {key: batching.as_column(key, column) for key, column in data.items()}
+    lengths = {len(column): key for key, column in columns.items()}
+    if len(lengths) > 1:
+        found = " and ".join(f"{key!r} has {length:,}" for length, key in lengths.items())
+        raise ValueError(f"All columns need one value per example, but {found}.")
+    count = next(iter(lengths), 0)
+    for key, column in columns.items():
+        if isinstance(column, list):
+            features.settle(key, batching.one_of_each_form(column))
+    sizes = sum(map(batching.example_bytes, columns.values()))
+
+    def blocks(rows: range) -> Iterator[Encoded]:
+        for span in batching.spans(rows, sizes):
+            block = {key: column[span] for key, column in columns.items()}
+            yield writer.encode(block, span.stop - span.start, features)
+
+    return count, blocks
+
+
+def _write_stream(
+    publication: Publication, writer: ShardWriter, split: str, blocks: Iterator[Encoded]
+) -> list[scanning.Summary]:
+    """Writes records of unknown number. For even shards, they go through one plain file first."""
+    alone = writer.num_shards == 1
+    first = writer if alone else dataclasses.replace(writer, compression=None)
+    path = publication.staged(split)
+    [whole] = first.write([(path, blocks)])
+    if alone and whole.shard.records:
+        return [whole]
+    reader = scanning.file_blocks(path, None)
+    waiting: Any = ()
+
+    def recut(rows: range) -> Iterator[Encoded]:
+        nonlocal waiting
+        left = len(rows)
+        while left:
+            waiting = waiting if len(waiting) else next(reader)
+            block, waiting = waiting[:left], waiting[min(left, len(waiting)) :]
+            left -= len(block)
+            yield writer.encode(
+                base.Framed(block, whole.survey.features), len(block), FeatureColumns()
+            )
+
+    return _write_shards(publication, writer, split, whole.shard.records, recut)
+
+
+def write_features(
+    path: storage.PathLike,
+    data: Mapping[str, Any] | Iterable[Mapping[str, Any]],
+    *,
+    pad_to: Mapping[str, int] | None = None,
+    num_shards: int = 1,
+    compression: str | None = None,
+    engine: str = "auto",
+    class_names: ClassNames = None,
+) -> Written:
+    """Writes any features as Examples, in order. They come back with their dtype and shape.
+
+    Args:
+        path: The split, such as "data/train.tfrecords". An older one is replaced whole.
+        data: A dict of columns, or an iterable of dicts, which is streamed. A value is a number,
+            bool, bytes, text, or an array or nested list of those; None or no key means missing.
+        pad_to: For some keys, the length to which the first axis is padded with zeros. The true
+            length is stored as `<key>_count`, and a longer value is an error.
+        num_shards: How many files to spread the records over, evenly and in order.
+        compression: "gzip", "zlib" or None.
+        engine: "numpy", "tensorflow", or "auto": NumPy unless the path has a scheme.
+        class_names: A list, or a dict by label, to keep in the manifest.
+    """
+    (folder, split), by_label = _target(path), _by_label(class_names)
+    writer = ShardWriter.checked(folder, num_shards, compression, engine)
+    features = FeatureColumns(pad_to)
+
+    def streamed(examples: Iterator[Any]) -> Iterator[Encoded]:
+        while (block := batching.next_block(examples, features.unsettled))[1]:
+            yield writer.encode(*block, features)
+
+    with publishing(folder, name=split) as publication:
+        if isinstance(data, Mapping):
+            count, blocks = _column_blocks(data, writer, features)
+            summaries = _write_shards(publication, writer, split, count, blocks)
+        else:
+            summaries = _write_stream(publication, writer, split, streamed(iter(data)))
+        return _add(publication, split, summaries, by_label)
