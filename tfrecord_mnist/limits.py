@@ -14,12 +14,14 @@ MAX_IMAGE_PIXELS = 2**28
 MAX_FEATURES = 10_000
 # Shard numbers have five digits.
 MAX_SHARDS = 99_999
-MAX_MANIFEST_BYTES = 256 * 2**20
+# A terabyte of records takes 27 to 54 MB.
+MAX_MANIFEST_BYTES = 2**30
 
 PRELOAD_BYTES = 512 * 2**20
 # Large enough to hide NumPy's cost per call, small enough to stay in the processor's cache.
 BLOCK_BYTES = 4 * 2**20
 BLOCK_RECORDS = 16_384
+_MOST_WINDOW_BYTES = 1_200_000
 _MOST_CORES = 32
 
 
@@ -35,6 +37,18 @@ def block_records(record_bytes: float) -> int:
     (4707, 16384, 1)
     """
     return max(1, min(BLOCK_RECORDS, int(BLOCK_BYTES / max(record_bytes, 1))))
+
+
+def block_window(first_record_bytes: int) -> int:
+    """Returns the size of the windows by which a shard is cut into fingerprinted blocks.
+
+    This is part of the format. Equal records make blocks whose count is a power of two.
+
+    >>> block_window(891) / 891, block_window(1_200_000), block_window(1_200_001)
+    (1024.0, 1200000, 1048576)
+    """
+    fitting = _MOST_WINDOW_BYTES // first_record_bytes
+    return first_record_bytes << (fitting.bit_length() - 1) if fitting else 2**20
 
 
 def cores() -> int:

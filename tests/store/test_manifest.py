@@ -26,10 +26,10 @@ def rewrite(described, change):
 
 
 def test_a_newer_version_asks_for_an_upgrade(path, described):
-    described.write_text('{"version": 2, "anything": []}')
+    described.write_text('{"version": 3, "anything": []}')
 
     for call in (tm.Records, tm.verify, tm.inspect, tm.index):
-        with pytest.raises(tm.DataError, match=r"format version 2.*Upgrade tfrecord_mnist"):
+        with pytest.raises(tm.DataError, match=r"format version 3.*Upgrade tfrecord_mnist"):
             call(path)
 
 

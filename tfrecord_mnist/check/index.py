@@ -24,12 +24,14 @@ class Indexed:
         count: Of records.
         shards: How many files.
         written: False if its manifest and index were there, and sound.
+        upgraded: Whether a manifest of an older version was replaced.
     """
 
     path: str
     count: int
     shards: int
     written: bool
+    upgraded: bool
 
 
 def _as_splits(selection: finding.Selection) -> list[finding.Selection]:
@@ -49,16 +51,20 @@ def _index_split(selection: finding.Selection, publication: Callable[[], Publica
     summaries = [scanning.scan(selection.path(name)) for name in selection.names]
     if described:
         for summary, entry in zip(summaries, described.shards, strict=True):
-            if summary.shard != entry:
+            if not entry.describes(summary.shard):
                 what = "holds other records than its manifest describes"
                 raise manifest.stale(selection.path(entry.name), what)
         # The manifest knows more than the records tell, so its survey stands for all of theirs.
-        surveys = [described.survey, *(Survey() for _ in summaries[1:])]
+        scanned = Survey()
+        for summary in summaries:
+            scanned.add(summary.survey)
+        surveys = [described.survey.laid_out_as(scanned), *(Survey() for _ in summaries[1:])]
         summaries = [
             dataclasses.replace(summary, survey=survey)
             for summary, survey in zip(summaries, surveys, strict=True)
         ]
-    write = not described or verify.index_problem(selection) is not None
+    upgraded = described is not None and described.version < manifest.VERSION
+    write = not described or upgraded or verify.index_problem(selection) is not None
     if write:
         publication().add(
             selection.split,
@@ -69,7 +75,7 @@ def _index_split(selection: finding.Selection, publication: Callable[[], Publica
             in_place=True,
         )
     count = sum(summary.shard.records for summary in summaries)
-    return Indexed(selection.path(selection.split), count, len(summaries), write)
+    return Indexed(selection.path(selection.split), count, len(summaries), write, upgraded)
 
 
 def _index_folder(folder: str, splits: list[finding.Selection]) -> list[Indexed]:

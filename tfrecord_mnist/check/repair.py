@@ -99,7 +99,11 @@ def _repair_split(selection: finding.Selection, split: str, publication: Publica
     source = selection.path(selection.split)
     summaries, class_names, notes = [summary for summary, _ in copies], None, []
     if described and declared is not None and all(survey for _, survey in copies):
-        summaries = [dataclasses.replace(s, survey=survey) for s, survey in copies if survey]
+        summaries = [
+            dataclasses.replace(summary, survey=survey.laid_out_as(summary.survey))
+            for summary, survey in copies
+            if survey
+        ]
         class_names = described.class_names
     elif declared is not None:
         notes.append(

@@ -53,6 +53,19 @@ class _Layout(NamedTuple):
     words: np.ndarray
 
 
+class Template(NamedTuple):
+    """What records have in common that differ only in their content.
+
+    Attributes:
+        places: The start within the framed record, and the length, of each key's content. Only
+            keys with exactly one byte string or one run of packed numbers are listed.
+        structure: Is equal for two templates only if their records are laid out alike.
+    """
+
+    places: dict[str, tuple[int, int]]
+    structure: bytes
+
+
 _layouts: dict[int, _Layout] = {}
 
 
@@ -176,6 +189,8 @@ def _layout_of(data: np.ndarray) -> _Layout:
             structure[start : start + length] = 0
     places = np.unique(np.minimum(np.flatnonzero(structure) & ~7, len(structure) - 8))
     masks = windows(structure, "<u8")[places]
+    for key, (kind, pieces, counts) in found.items():  # The cache must not keep the record alive.
+        found[key] = _Found(kind, Strings(data[:0].copy(), pieces.starts, pieces.lengths), counts)
     return _Layout(found, places, masks, windows(record.data, "<u8")[places] & masks)
 
 
@@ -195,13 +210,28 @@ def _shared_layout(block: framing.Block, size: int, starts: np.ndarray) -> _Layo
     if layout is not None and _fits(layout, block, starts):
         return layout
     try:
-        layout = _layout_of(block.data[starts[0] : starts[0] + size].copy())
+        layout = _layout_of(block.data[starts[0] : starts[0] + size])
     except _Unusual:
         return None
     if len(_layouts) >= 16:
         _layouts.clear()
     _layouts[size] = layout
     return layout if _fits(layout, block, starts) else None
+
+
+def template(block: framing.Block) -> Template | None:
+    """Returns the template of a block of Examples, if they agree in every byte of structure."""
+    size = block.record_bytes
+    layout = _shared_layout(block, size, block.offsets[:-1]) if size else None
+    if layout is None:
+        return None
+    places = {
+        key: (int(each.pieces.starts[0]), int(each.pieces.lengths[0]))
+        for key, each in layout.found.items()
+        if len(each.pieces) == 1
+    }
+    arrays = block.sizes[:1], layout.places, layout.masks, layout.words
+    return Template(places, b"".join(each.astype("<u8").tobytes() for each in arrays))
 
 
 def _locate_alike(block: framing.Block) -> dict[str, _Found] | None:

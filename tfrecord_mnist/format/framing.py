@@ -148,6 +148,20 @@ class Block:
     def payloads(self) -> Strings:
         return Strings(self.data, self.offsets[:-1] + HEADER_BYTES, self.sizes - FRAME_BYTES)
 
+    def joined_payloads(self) -> np.ndarray:
+        """Returns the payloads end to end, without their frames."""
+        if size := self.record_bytes:
+            return self.data.reshape(-1, size)[:, HEADER_BYTES:-FOOTER_BYTES].ravel()
+        return self.payloads.flat()
+
+
+def concatenate(blocks: Sequence[Block]) -> Block:
+    """Returns the records of one or more blocks as one."""
+    if len(blocks) == 1:
+        return blocks[0]
+    sizes = np.concatenate([block.sizes for block in blocks])
+    return Block(np.concatenate([block.data for block in blocks]), starts_of(sizes))
+
 
 def _few_short_sizes(block: Block) -> bool:
     """Tells whether the records are best handled size by size."""

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+# Python slices about this many strings in the time that NumPy needs for each distinct length.
+_STRINGS_PER_CALL = 32
+
 
 def starts_of(lengths: np.ndarray) -> np.ndarray:
     """Returns where each piece starts when they are laid end to end, and then the total.
@@ -90,6 +93,10 @@ class Strings:
 
     def flat(self) -> np.ndarray:
         """Returns a new array of all the bytes, string after string."""
+        if len(self) and np.ptp(self.lengths) * _STRINGS_PER_CALL > len(self):
+            data, ends = self.data.data, (self.starts + self.lengths).tolist()
+            pieces = [data[a:b] for a, b in zip(self.starts.tolist(), ends, strict=True)]
+            return np.frombuffer(bytearray().join(pieces), np.uint8)
         out = np.empty(int(self.lengths.sum()), np.uint8)
         self.copy_to(out, starts_of(self.lengths)[:-1])
         return out

@@ -5,14 +5,15 @@ import os
 from typing import Annotated, Any, Literal
 
 import msgspec
+import numpy as np
 
 from tfrecord_mnist import limits, storage
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import framing
-from tfrecord_mnist.store import names
+from tfrecord_mnist.store import fingerprints, names
 from tfrecord_mnist.store.survey import Survey
 
-VERSION = 1
+VERSION = 2
 # Deflate cannot shrink anything further than this.
 _MOST_INFLATION = 1032
 _FINGERPRINT_BYTES = 4096
@@ -23,7 +24,7 @@ class Unsound(DataError):
     """A manifest is damaged, which says nothing about the records."""
 
 
-class Shard(msgspec.Struct, frozen=True):
+class Shard(msgspec.Struct, frozen=True, omit_defaults=True):
     """One file of a split.
 
     Attributes:
@@ -36,6 +37,8 @@ class Shard(msgspec.Struct, frozen=True):
         crc32c: Of all the inflated bytes.
         record_bytes: The framed size of every record, or None if they differ.
         index_crc32c: Of its part of the index, which lists the sizes where they differ.
+        window: The size of the windows that cut it into blocks; None in version 1.
+        blocks: The packed `block_table`; None in version 1.
     """
 
     name: str
@@ -47,6 +50,8 @@ class Shard(msgspec.Struct, frozen=True):
     crc32c: int
     record_bytes: _Size | None
     index_crc32c: int | None
+    window: Annotated[int, msgspec.Meta(gt=0, lt=2**31)] | None = None
+    blocks: bytes | None = None
 
     def __post_init__(self) -> None:
         size = self.record_bytes
@@ -60,8 +65,43 @@ class Shard(msgspec.Struct, frozen=True):
                 if self.compression
                 else self.stream_bytes == self.file_bytes
             )
+            and self._blocks_add_up()
         ):
             raise ValueError(f"the entry for {self.name!r} contradicts itself")
+
+    def _blocks_add_up(self) -> bool:
+        if self.blocks is None or self.window is None:
+            return self.blocks is None and self.window is None
+        if len(self.blocks) % fingerprints.STORED.itemsize:
+            return False
+        table = np.frombuffer(self.blocks, fingerprints.STORED)
+        records, sizes = table["records"].astype(np.int64), table["bytes"].astype(np.int64)
+        windows = (sizes.cumsum() - 1) // self.window
+        valid = (records > 0) & (sizes >= records * framing.FRAME_BYTES)
+        valid[1:] &= windows[1:] > windows[:-1]
+        if size := self.record_bytes:
+            valid &= (sizes == records * size) & (self.window == limits.block_window(size))
+            whole = max(self.window // size, 1)
+            valid &= records <= whole
+            valid[:-1] &= records[:-1] == whole
+        totals = records.sum(), sizes.sum()
+        return bool(valid.all()) and totals == (self.records, self.stream_bytes)
+
+    def block_table(self) -> np.ndarray | None:
+        """Returns a row for each block, or None in version 1.
+
+        The fields are `records` and `bytes` (int64), and the fingerprints (uint64) of the block's
+        `framed` bytes and of its `payloads` end to end.
+        """
+        if self.blocks is None:
+            return None
+        return np.frombuffer(self.blocks, fingerprints.STORED).astype(fingerprints.TABLE)
+
+    def describes(self, found: "Shard") -> bool:
+        """Tells whether a scan of the file agrees with all that this entry knows."""
+        if self.blocks is None:
+            found = msgspec.structs.replace(found, window=None, blocks=None)
+        return found == self
 
 
 class Manifest(msgspec.Struct):
@@ -73,6 +113,8 @@ class Manifest(msgspec.Struct):
         class_names: By label.
         taken_from: The split that a conversion cut this one from, if any.
         bundled: Whether a conversion made it from the MNIST of this package.
+        origin: The path that `load` read it from, and the `fingerprint64` of the bytes there.
+            This is not stored.
     """
 
     shards: list[Shard]
@@ -80,17 +122,35 @@ class Manifest(msgspec.Struct):
     class_names: dict[int, str] = {}
     taken_from: str | None = None
     bundled: bool = False
+    origin: tuple[str, int] | None = None
+
+    @property
+    def version(self) -> int:
+        return 1 if self.shards[0].blocks is None else VERSION
 
     def __post_init__(self) -> None:
         if sum(shard.records for shard in self.shards) != self.survey.count:
             raise ValueError("its counts do not add up")
         if not 0 < len({shard.name for shard in self.shards}) == len(self.shards):
             raise ValueError("it lists no shard, or one twice")
+        if len({shard.blocks is None for shard in self.shards}) > 1:
+            raise ValueError("only some of its shards have fingerprints")
+        if self.survey.places is not None and not self._has_room_for(self.survey.places):
+            raise ValueError("its places do not fit its records")
         # Readers allocate by these shapes. Every value takes at least a byte in its record.
         room = sum(shard.stream_bytes for shard in self.shards)
         for key, feature in self.survey.features.items():
             if feature.dense and feature.fixed_size * self.survey.count > room:
                 raise ValueError(f"feature {key!r} would not fit in its files")
+
+    def _has_room_for(self, places: dict[str, tuple[int, int]]) -> bool:
+        sizes = {shard.record_bytes for shard in self.shards if shard.records}
+        if self.version == 1 or len(sizes) != 1 or not (size := sizes.pop()):
+            return False
+        return all(
+            framing.HEADER_BYTES <= start <= start + length <= size - framing.FOOTER_BYTES
+            for start, length in places.values()
+        )
 
 
 def fingerprint(path: str, size: int) -> int:
@@ -108,7 +168,10 @@ def _checksum(content: dict[str, Any]) -> int:
 
 
 def dumps(manifest: Manifest) -> bytes:
-    content = {"version": VERSION, **msgspec.to_builtins(manifest, str_keys=True)}
+    content = {"version": manifest.version, **msgspec.to_builtins(manifest, str_keys=True)}
+    del content["origin"]
+    if manifest.version == 1:
+        del content["survey"]["places"], content["survey"]["structure"]
     for shard in content["shards"]:
         # The name's bytes as UTF-8, so that the manifest means the same under any locale.
         shard["name"] = os.fsencode(shard["name"]).decode(errors="surrogateescape")
@@ -125,7 +188,10 @@ def loads(data: bytes, path: str) -> Manifest:
             for shard in msgspec.convert(content.get("shards"), list[dict[str, Any]]):
                 name = msgspec.convert(shard.get("name"), str)
                 shard["name"] = os.fsdecode(name.encode(errors="surrogateescape"))
-            return msgspec.convert(content, Manifest, str_keys=True)
+            manifest = msgspec.convert(content | {"origin": None}, Manifest, str_keys=True)
+            if manifest.version != version:
+                raise ValueError(f"its shards are not those of version {version}")
+            return manifest
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise Unsound(
             f"{path} is not a sound manifest: {error}. Restore it, or convert again. Without it "
@@ -144,7 +210,10 @@ def load(folder: str, split: str) -> Manifest | None:
         return None
     if storage.stamp(path)[0] > limits.MAX_MANIFEST_BYTES:
         raise DataError(f"{path} is past the limit of {limits.MAX_MANIFEST_BYTES:,} bytes.")
-    return loads(storage.read_bytes(path), path)
+    data = storage.read_bytes(path)
+    manifest = loads(data, path)
+    manifest.origin = path, fingerprints.fingerprint64(data)
+    return manifest
 
 
 def stale(path: str, what: str) -> DataError:

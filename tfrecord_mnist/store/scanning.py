@@ -11,7 +11,7 @@ import numpy as np
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import compression, decoding, framing
-from tfrecord_mnist.store import manifest
+from tfrecord_mnist.store import fingerprints, manifest
 from tfrecord_mnist.store.survey import Survey
 
 
@@ -31,11 +31,17 @@ class Summariser:
         self.survey = Survey()
         self.stream_bytes = 0
         self._crc = 0
+        self._cutter = fingerprints.Cutter()
         self._sizes: list[np.ndarray] = []
         self._distinct_sizes: set[int | None] = set()
 
     def add(self, block: framing.Block, survey: Survey) -> None:
+        still_alike = self.survey.places is not None or not self.survey.count
+        if still_alike and survey.examples and (template := decoding.template(block)):
+            structure = fingerprints.fingerprint64(template.structure)
+            survey = survey.laid_out_as(Survey(places=template.places, structure=structure))
         self.survey.add(survey)
+        self._cutter.add(block)
         self.stream_bytes += len(block.data)
         self._crc = framing.crc32c(block.data, self._crc)
         size = block.record_bytes
@@ -59,6 +65,8 @@ class Summariser:
             crc32c=self._crc,
             record_bytes=record_bytes,
             index_crc32c=None if record_bytes else framing.crc32c(index),
+            window=self._cutter.window,
+            blocks=self._cutter.finish(),
         )
         return Summary(shard, self.survey, index)
 

@@ -29,12 +29,14 @@ class OpenShard:
         entry: From its manifest, or from a scan.
         stamp: Its `storage.stamp`.
         index: The split's index and where its part begins, if there is a manifest.
+        described_by: Its manifest's path, and the `fingerprint64` of that file as it was read.
     """
 
     path: str
     entry: manifest.Shard
     stamp: tuple[int, int]
-    index: tuple[str, int] | None
+    index: tuple[str, int] | None = None
+    described_by: tuple[str, int] | None = None
 
     def check_unchanged(self) -> None:
         if storage.stamp(self.path) != self.stamp:
@@ -138,14 +140,15 @@ class ShardSet:
                 raise manifest.stale(path, "is not among the shards that its manifest lists")
             entry, index_start = entries[name]
             stamp = manifest.check_file(path, entry)
-            self.shards.append(OpenShard(path, entry, stamp, (index_path, index_start)))
+            index = index_path, index_start
+            self.shards.append(OpenShard(path, entry, stamp, index, described.origin))
         self.survey.add(described.survey)
 
     def _open_by_scanning(self, path: str) -> None:
         stamp, summary = storage.stamp(path), scanning.scan(path)
         if summary.index:
             self._offsets[len(self.shards)] = starts_of(np.frombuffer(summary.index, "<u4"))
-        self.shards.append(OpenShard(path, summary.shard, stamp, None))
+        self.shards.append(OpenShard(path, summary.shard, stamp))
         self.survey.add(summary.survey)
 
     def __len__(self) -> int:

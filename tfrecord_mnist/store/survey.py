@@ -65,12 +65,18 @@ class Survey(msgspec.Struct):
         examples: Whether all are Examples or SequenceExamples.
         features: By key, sorted.
         tallies: For single integers; None where they have too many values to be labels.
+        places: If all records have one size and agree in every byte of structure: the start
+            within the framed record, and the length, of each key's one byte string or one run of
+            packed numbers. Otherwise None, as in manifests of version 1.
+        structure: A fingerprint of that size and structure, by which surveys are compared.
     """
 
     count: int = 0
     examples: bool = True
     features: dict[str, schema.Feature] = {}
     tallies: dict[str, Tally | None] = {}
+    places: dict[str, tuple[int, int]] | None = None
+    structure: int | None = None
 
     @classmethod
     def of(
@@ -111,9 +117,17 @@ class Survey(msgspec.Struct):
                 schema.MOST_LABELS if key in schema.LABEL_KEYS else _MOST_VALUES
             ):
                 self.tallies[key] = None
+        if not self.count:
+            self.places, self.structure = later.places, later.structure
+        elif (self.places, self.structure) != (later.places, later.structure):
+            self.places = self.structure = None
         self.features = features
         self.count += later.count
         self.examples &= later.examples
+
+    def laid_out_as(self, other: "Survey") -> "Survey":
+        """Returns this survey with the places that another found in the same records."""
+        return msgspec.structs.replace(self, places=other.places, structure=other.structure)
 
     @property
     def image_key(self) -> str | None:
