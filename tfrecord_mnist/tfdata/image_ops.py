@@ -11,7 +11,9 @@ import tensorflow as tf
 from tfrecord_mnist.format import schema
 from tfrecord_mnist.images import layout as layouts
 from tfrecord_mnist.images.layout import Layout
-from tfrecord_mnist.images.shapes import Shape
+from tfrecord_mnist.images.shapes import ImageSize, Shape, parse_size
+from tfrecord_mnist.store.shards import ShardSet
+from tfrecord_mnist.store.tables import unclear
 
 _LUMA = (0.299, 0.587, 0.114)
 # Which channels give red, green and blue at depths 1 to 4.
@@ -150,6 +152,24 @@ class Decoder:
     size_rank: int
     shape: Shape
     asked: tuple[int, ...]
+
+    @classmethod
+    def of(cls, shards: ShardSet, layout: Layout, image_size: ImageSize) -> "Decoder":
+        asked = parse_size(image_size)
+        known = asked or layout.stored_shape
+        if known is None:
+            raise unclear(
+                shards, "the images differ in size or depth. Pass image_size=(height, width)."
+            )
+        shape = known[0], known[1], (*asked, layout.depth)[2] if asked else layout.depth
+        # A single key holds the whole shape.
+        rank = len(shards.survey.features[layout.image_key].shape)
+        size_rank = rank if len(layout.size_keys) == 1 else len(layout.size_keys)
+        return cls(layout, size_rank, shape, asked)
+
+    @property
+    def pixel_dtype(self) -> tf.DType:
+        return tf.uint8
 
     @property
     def by_block(self) -> bool:
