@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tfrecord_mnist import storage, workers
+from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError, first_few
 from tfrecord_mnist.images import layout as layouts
 from tfrecord_mnist.images import pictures
 from tfrecord_mnist.images.shapes import ImageSize
-from tfrecord_mnist.parallel import Progress
-from tfrecord_mnist.sources import naming, tfrecords
-from tfrecord_mnist.store import finding
-from tfrecord_mnist.store.names import TRAIN
+from tfrecord_mnist.parallel import Progress, starmap
+from tfrecord_mnist.store import class_maps, finding
+from tfrecord_mnist.store.names import TRAIN, is_clutter
 from tfrecord_mnist.store.shards import ShardSet
+from tfrecord_mnist.store.splits import by_split
 from tfrecord_mnist.store.tables import decode_singly
 
 _KINDS = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg"}
@@ -119,7 +119,7 @@ def _staged(folder: str) -> Iterator[str]:
     is_new = not os.path.lexists(folder)
     if not is_new and not os.path.isdir(folder):
         raise NotADirectoryError(f"{folder} is a file. Name a new or empty folder.")
-    if there := [name for name in storage.list_folder(folder) if not naming.is_clutter(name)]:
+    if there := [name for name in storage.list_folder(folder) if not is_clutter(name)]:
         raise FileExistsError(
             f"{folder} already holds {first_few(there)}. Name a new or empty folder, so that "
             "no file is replaced and no older image is mixed in."
@@ -177,10 +177,10 @@ def export(
         "planar": planar,
     }
     splits = []
-    for name, selections in tfrecords.by_split(files).items():
+    for name, selections in by_split(files).items():
         shards = ShardSet(selections)
         splits.append(_Split(name, shards, layouts.find_layout(shards, **reading)))
-    class_names = tfrecords.shared_class_names([split.shards for split in splits])
+    class_names = class_maps.shared([split.shards for split in splits])
     done, total = 0, sum(len(split.shards) for split in splits)
     stream_bytes = sum(split.shards.stream_bytes for split in splits)
 
@@ -194,12 +194,12 @@ def export(
 
     parallel = total >= _PARALLEL_IMAGES or stream_bytes >= _PARALLEL_BYTES
     with _staged(folder) as staging:
-        with workers.starmap(_write, jobs(os.fsencode(staging)), parallel=parallel) as counts:
+        with starmap(_write, jobs(os.fsencode(staging)), parallel=parallel) as counts:
             for count in counts:
                 done += count
                 if progress:
                     progress(done, total)
         if class_names:
             listed = json.dumps(dict(sorted(class_names.items())), indent=1) + "\n"
-            storage.write_bytes(os.path.join(staging, naming.CLASS_NAMES_FILE), listed.encode())
+            storage.write_bytes(os.path.join(staging, class_maps.CLASS_NAMES_FILE), listed.encode())
     return Export(folder, {split.name: len(split.shards) for split in splits})

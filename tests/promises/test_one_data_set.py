@@ -293,7 +293,7 @@ def test_verify_refuses_splits_whose_class_maps_disagree(out, other):
     [problem] = tm.verify(out).problems
 
     assert "class maps" in str(problem) and "test.tfrecords" in str(problem)
-    with pytest.raises(tm.DataError, match="together"):
+    with pytest.raises(tm.DataError, match="convert_to_tfrecords"):
         tm.read_data_sets(out)
 
 

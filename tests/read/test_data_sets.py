@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tfrecord_mnist as tm
-from tfrecord_mnist.sources import bundled
+from tfrecord_mnist.sources import idx
 
 from helpers import write_numbered
 
@@ -21,7 +21,7 @@ def test_a_converted_directory_gives_what_idx_files_give(mnist, size):
     options = {"one_hot": True, "dtype": np.uint8, "reshape": False, "validation_size": size}
     for a, b in zip(
         tm.read_data_sets(mnist, **options),
-        tm.read_data_sets(bundled.FOLDER, **options),
+        tm.read_data_sets(idx.BUNDLED, **options),
         strict=True,
     ):
         assert np.array_equal(a.images, b.images)

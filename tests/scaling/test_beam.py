@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import tfrecord_mnist as tm
-from tfrecord_mnist.sources import bundled
+from tfrecord_mnist.sources import idx
 from tfrecord_mnist.write import beam
 from tfrecord_mnist.write.shard_writer import ShardWriter
 from tfrecord_mnist.write.tasks import ShardTask
@@ -29,7 +29,7 @@ def test_beam_workers_write_the_same_files(tmp_path):
 
 
 def test_a_repeated_task_duplicates_nothing_and_carries_no_pixels(tmp_path):
-    splits = bundled.open_mnist().splits
+    splits = idx.open_mnist().splits
     task = ShardTask("test.tfrecords", "test", range(10, 30), seed=None)
     work = task, splits, ShardWriter.checked(str(tmp_path), 1, None, "auto"), str(tmp_path)
     for _ in range(2):

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from tfrecord_mnist.sources import bundled, catalogue, downloads
+from tfrecord_mnist.sources import catalogue, downloads, idx
 
 from helpers import numbered_images
 
@@ -118,7 +118,7 @@ def test_every_entry_converts_and_is_fetched_once(publish, server, convert, tmp_
 
 @pytest.mark.parametrize("mirror", ["good", "chunked", "marked"])
 def test_mnist_from_ones_own_mirror_passes_the_published_checksums(server, convert, mirror):
-    server.files = {path.name: path.read_bytes() for path in Path(bundled.FOLDER).glob("*.gz")}
+    server.files = {path.name: path.read_bytes() for path in Path(idx.BUNDLED).glob("*.gz")}
 
     converted = convert(None, source_url=f"{server.url}/{mirror}")
 

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import tfrecord_mnist as tm
-from tfrecord_mnist.sources import bundled
+from tfrecord_mnist.sources import idx
 
 from helpers import run_command
 
-BUNDLED = Path(bundled.FOLDER)
+BUNDLED = Path(idx.BUNDLED)
 
 
 def published(name, header_bytes):

@@ -12,10 +12,11 @@ import tensorflow as tf
 from tfrecord_mnist import limits, storage
 from tfrecord_mnist.errors import flag, none_or
 from tfrecord_mnist.images import pictures
+from tfrecord_mnist.images.suffixes import is_picture_name
 from tfrecord_mnist.model import backend, evaluate
 from tfrecord_mnist.model.cnn import image_shape
 from tfrecord_mnist.model.saving import load_model
-from tfrecord_mnist.sources import image_tree, naming
+from tfrecord_mnist.sources import image_tree
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.tfdata import image_ops
 from tfrecord_mnist.tfdata.images import input_fn
@@ -64,7 +65,7 @@ def _record_batches(files: str, shape: Any, size: int, layout: dict[str, Any]) -
 def _pictures_in(path: str) -> list[str] | None:
     """Returns the image files that an argument means; None if it means records."""
     if not os.path.isdir(path):
-        return [path] if naming.is_picture_name(path) and os.path.exists(path) else None
+        return [path] if is_picture_name(path) and os.path.exists(path) else None
     return image_tree.pictures_under(path) or None
 
 

@@ -5,9 +5,10 @@ import json
 import os
 import pathlib
 import tempfile
+import weakref
 import zipfile
 from collections.abc import Sequence
-from typing import Any
+from typing import Protocol, TypeAlias
 
 import keras
 import numpy as np
@@ -17,6 +18,23 @@ from tfrecord_mnist.errors import DataError
 
 # An extra member of the .keras archive, which Keras ignores.
 _CLASS_NAMES = "class_names.json"
+# Those of the networks that `train` has returned. Keras would track an attribute as its own state.
+class_names_of: weakref.WeakKeyDictionary[keras.Model, dict[int, str]] = weakref.WeakKeyDictionary()
+
+
+class _Trained(Protocol):
+    @property
+    def model(self) -> keras.Model: ...
+
+
+# A .keras file, a directory that holds model.keras, a network, or what `train` returns.
+ModelLike: TypeAlias = "storage.PathLike | keras.Model | _Trained"
+
+
+def model_path(path: storage.PathLike) -> str:
+    """Returns the absolute path of a model's file. A directory stands for its model.keras."""
+    path = storage.absolute(path)
+    return os.path.join(path, "model.keras") if storage.is_folder(path) else path
 
 
 def _publish(path: str, data: bytes) -> None:
@@ -34,9 +52,17 @@ def save_model(model: keras.Model, class_names: dict[int, str], path: str) -> No
         _publish(path, storage.read_bytes(local))
 
 
-def load_model(path: storage.PathLike) -> tuple[keras.Model, dict[int, str]]:
-    """Returns a saved model, and its class names if `train` saved it."""
-    path = storage.absolute(path)
+def load_model(given: ModelLike) -> tuple[keras.Model, dict[int, str]]:
+    """Returns a network, and its class names if `train` made it."""
+    if not isinstance(given, str | bytes | os.PathLike):
+        model = given if isinstance(given, keras.Model) else getattr(given, "model", None)
+        if not isinstance(model, keras.Model):
+            raise ValueError(
+                "model must be a path, a Keras model or what train returns, not "
+                f"{type(given).__name__}."
+            )
+        return model, class_names_of.get(model, {})
+    path = model_path(os.fsdecode(given))
     if not storage.exists(path):
         raise FileNotFoundError(f"There is no model at {path}. Run `tfrecord_mnist train` first.")
     with tempfile.TemporaryDirectory() as folder:
@@ -61,7 +87,7 @@ class Checkpoint:
         variables: To save and restore.
     """
 
-    def __init__(self, path: str, run: str, variables: Sequence[Any]) -> None:
+    def __init__(self, path: str, run: str, variables: Sequence[keras.Variable]) -> None:
         self.path, self._run, self._variables = path, run, variables
 
     def save(self, step: int) -> None:

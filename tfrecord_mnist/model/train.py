@@ -19,8 +19,8 @@ from tfrecord_mnist.model import backend, cluster
 from tfrecord_mnist.model.cnn import build_cnn
 from tfrecord_mnist.model.evaluate import Score, Scorer, explained
 from tfrecord_mnist.model.recipes import RECIPES
-from tfrecord_mnist.model.saving import Checkpoint, save_model
-from tfrecord_mnist.model.splits import open_splits
+from tfrecord_mnist.model.saving import Checkpoint, class_names_of, save_model
+from tfrecord_mnist.model.training_data import open_splits
 from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
 from tfrecord_mnist.tfdata.images import input_fn
 
@@ -161,6 +161,7 @@ def train(
             checkpoint.save(step)
             saved_at = time.monotonic()
         report(step, steps, validation)
+    class_names_of[network] = examples.class_names
     if chief:
         save_model(network, examples.class_names, path)
         checkpoint.remove()

@@ -9,9 +9,9 @@ import numpy as np
 from tfrecord_mnist import permutation, storage
 from tfrecord_mnist.errors import DataError, first_few, flag, whole_number
 from tfrecord_mnist.images import layout
-from tfrecord_mnist.sources import base, bundled, idx, naming
+from tfrecord_mnist.sources import base, idx
 from tfrecord_mnist.store import class_maps, names
-from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
+from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION, is_clutter
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.store.survey import Tally
 from tfrecord_mnist.write import validation
@@ -137,7 +137,7 @@ def _load(folder: str) -> tuple[dict[str, _Arrays], bool]:
         return _from_source(source), False
     if converted := _from_converted(folder):
         return converted, Directory(folder).validation_was_cut
-    there = [name for name in storage.list_folder(folder) if not naming.is_clutter(name)]
+    there = [name for name in storage.list_folder(folder) if not is_clutter(name)]
     if there or storage.is_file(folder):
         raise DataError(
             f"{folder} {'holds ' + first_few(there) if there else 'is a file'}. Name a folder "
@@ -145,7 +145,7 @@ def _load(folder: str) -> tuple[dict[str, _Arrays], bool]:
             "one for MNIST."
         )
     _log.warning("There is no data in %r, so read_data_sets gives the bundled MNIST.", folder)
-    return _from_source(bundled.open_mnist()), False
+    return _from_source(idx.open_mnist()), False
 
 
 def read_data_sets(

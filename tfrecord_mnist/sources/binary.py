@@ -12,8 +12,9 @@ from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError, flag, whole_number
 from tfrecord_mnist.format.strings import groups, starts_of
 from tfrecord_mnist.images.shapes import ImageSize, parse_size
-from tfrecord_mnist.sources import arrays, base, content, naming
+from tfrecord_mnist.sources import arrays, base, content
 from tfrecord_mnist.store.names import TRAIN
+from tfrecord_mnist.store.splits import split_in
 
 _CIFAR_SHAPE = (32, 32, 3)
 _CIFAR_10_NAME = re.compile(r"(data_batch_[0-9]+|test_batch)\.bin(\.gz|\.xz)?")
@@ -167,7 +168,7 @@ def open_source(
     # CIFAR-10's training files name no split, so no file is left out for that.
     files: dict[str, list[str]] = {}
     for path in paths:
-        files.setdefault(naming.split_in(path) or TRAIN, []).append(path)
+        files.setdefault(split_in(path) or TRAIN, []).append(path)
     splits = {split: _Files(each, form, num_classes) for split, each in files.items()}
     kind = f"CIFAR-{10**label_bytes}" if cifar else "fixed-length"
     return base.Source(f"the {kind} records in {request.name}", dict(splits), class_names)

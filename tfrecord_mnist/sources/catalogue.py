@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tfrecord_mnist.sources import classes
+from tfrecord_mnist.sources import well_known
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ ENTRIES = {
             "346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073",
             "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5",
         ),
-        class_names=classes.FASHION_MNIST,
+        class_names=well_known.FASHION_MNIST,
     ),
     "kmnist": Entry(
         "kmnist",
@@ -81,7 +81,7 @@ ENTRIES = {
             "edd7a857845ad6bb1d0ba43fe7e794d164fe2dce499a1694695a792adfac43c5",
             "20bb9a0ef54c7db3efc55a92eef5582c109615df22683c380526788f98e42a1c",
         ),
-        class_names=classes.KMNIST,
+        class_names=well_known.KMNIST,
     ),
     "qmnist": Entry(
         "qmnist",
@@ -103,7 +103,7 @@ ENTRIES = {
             {"gzip.zip": "fb9bb67e33772a9cc0b895e4ecf36d2cf35be8b709693c3564cea2a019fcda8e"},
             tuple(_idx_names(f"emnist-{part}-", "test")),
         )
-        for part in classes.EMNIST
+        for part in well_known.EMNIST
     },
     "cifar10": Entry(
         "cifar10",

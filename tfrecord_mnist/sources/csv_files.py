@@ -5,8 +5,16 @@ from typing import Any
 
 from tfrecord_mnist.errors import DataError, first_few, flag, none_or
 from tfrecord_mnist.images.shapes import ImageSize, parse_size
-from tfrecord_mnist.sources import base, classes, csv_layout, csv_pixels, csv_text, naming
+from tfrecord_mnist.sources import (
+    base,
+    csv_layout,
+    csv_pixels,
+    csv_text,
+    well_known,
+)
+from tfrecord_mnist.store import class_maps
 from tfrecord_mnist.store.names import TRAIN
+from tfrecord_mnist.store.splits import one_per_split
 
 
 def _open_images(
@@ -20,11 +28,13 @@ def _open_images(
         for name, table in tables.items()
     }
     written = {name: split.labels for name, split in splits.items() if split.labels is not None}
-    labels, class_names = naming.number_labels(written)
+    labels, class_names = class_maps.number_labels(written)
     for name, split in splits.items():
         table, label = tables[name], columns[name].label
         split.labels = labels.get(name)
-        class_names = class_names or classes.recognised(os.path.basename(table.path), split.labels)
+        class_names = class_names or well_known.recognised(
+            os.path.basename(table.path), split.labels
+        )
         if label is None:
             notes.append(f"{table.path} has no labels.")
         elif not table.names[label] or table.names[label].isdigit():
@@ -51,7 +61,7 @@ def open_source(
     asked = parse_size(shape, "shape")
     header, as_table = flag("header", header, optional=True), flag("as_table", as_table)
     none_or("label_column", label_column, str, "a column's name, 'first' or 'last'")
-    files, notes = naming.one_per_split(request.paths)
+    files, notes = one_per_split(request.paths)
     tables = {name: csv_text.read(files[name], header) for name in sorted(files, key=_train_first)}
     notes += [note for table in tables.values() for note in table.notes]
     found = {

@@ -12,7 +12,7 @@ from pyarrow import csv as arrow_csv
 
 from tfrecord_mnist import limits, spool, storage
 from tfrecord_mnist.parallel import Progress, in_order
-from tfrecord_mnist.sources import base, classes, content, csv_layout, csv_text
+from tfrecord_mnist.sources import base, content, csv_layout, csv_text, well_known
 from tfrecord_mnist.store import scanning
 
 
@@ -49,7 +49,7 @@ class Pixels(base.Labelled):
         self._table, self._columns = table, columns
         self._stamp, self._spool = storage.stamp(table.path), spool.Spool()
         self.example_bytes = len(columns.pixels)
-        self.transposed = classes.emnist_part(os.path.basename(table.path)) is not None
+        self.transposed = well_known.emnist_part(os.path.basename(table.path)) is not None
         cells = self._parse_all(progress)
         self._count = self._spool.size // self.example_bytes
         self.labels = None if columns.label is None else self._as_labels(cells, columns.label)

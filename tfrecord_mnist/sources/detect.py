@@ -9,10 +9,12 @@ from typing import Any
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError, first_few
+from tfrecord_mnist.images.suffixes import is_picture_name
 from tfrecord_mnist.parallel import Progress
-from tfrecord_mnist.sources import base, bundled, catalogue, content, idx, naming
+from tfrecord_mnist.sources import base, catalogue, content, idx
 from tfrecord_mnist.store import finding, names, recognising
-from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
+from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION, is_clutter
+from tfrecord_mnist.store.splits import split_in
 
 # Each `source_type`'s module, which is imported only for a source of that kind.
 MODULES = {
@@ -29,14 +31,14 @@ _BY_NAME: dict[str, Callable[[str], object]] = {
     "binary": re.compile(r"(?is)[^_].*\.bin(\.gz|\.xz)?").fullmatch,
     "npz": re.compile(r"(?is).+\.npz").fullmatch,
     "tfrecords": names.is_usual,
-    "images": naming.is_picture_name,
+    "images": is_picture_name,
 }
 _BINARY_OPTIONS = {"header_bytes", "label_bytes", "planar"}
 _KNOWN = "IDX files, class folders of images, CSV, CIFAR's binary files, npz or TFRecords"
 
 
 def _kind_by_name(name: str) -> str | None:
-    if naming.is_clutter(name):
+    if is_clutter(name):
         return None
     return next((kind for kind, matches in _BY_NAME.items() if matches(name)), None)
 
@@ -67,7 +69,7 @@ def _entries(folder: str) -> Iterator[tuple[str, bool]]:
             yield name, storage.is_folder(os.path.join(folder, name))
     else:
         with os.scandir(folder) as entries:
-            yield from ((e.name, e.is_dir()) for e in entries if not naming.is_clutter(e.name))
+            yield from ((e.name, e.is_dir()) for e in entries if not is_clutter(e.name))
 
 
 def _listing(folder: str) -> tuple[dict[str, list[str]], list[str]]:
@@ -77,7 +79,7 @@ def _listing(folder: str) -> tuple[dict[str, list[str]], list[str]]:
     for name, is_folder in _entries(folder):
         if is_folder and not idx.is_named_so(name):
             folders.append(os.path.join(folder, name))
-        elif len(files.get("images", ())) > 100 and naming.is_picture_name(name):
+        elif len(files.get("images", ())) > 100 and is_picture_name(name):
             continue
         elif kind := _kind_by_name(name):
             files.setdefault(kind, []).append(os.path.join(folder, name))
@@ -100,7 +102,7 @@ def _has_images(folder: str, levels: int = 3) -> bool:
     for name, is_folder in _entries(folder):
         if is_folder:
             subfolders.append(os.path.join(folder, name))
-        elif naming.is_picture_name(name):
+        elif is_picture_name(name):
             return True
     return levels > 1 and any(_has_images(each, levels - 1) for each in subfolders)
 
@@ -129,7 +131,7 @@ def _in_folder(folder: str, asked: str | None) -> tuple[str, list[str]]:
         return asked, files.get(asked) or sorted(visible)
     if of_images or (loose and not files):
         files["images"] = [folder]
-    if len(files) > 1 and "csv" in files and not any(map(naming.split_in, files["csv"])):
+    if len(files) > 1 and "csv" in files and not any(map(split_in, files["csv"])):
         del files["csv"]
     if len(files) > 1:
         raise DataError(
@@ -256,7 +258,7 @@ def _open_named(name: str, request: base.Request, options: dict[str, Any]) -> ba
     if name == "mnist" and not source_url:
         if options:
             raise ValueError(f"{min(options)} does not apply to the bundled MNIST. Name a source.")
-        return bundled.open_mnist()
+        return idx.open_mnist()
     from tfrecord_mnist.sources import downloads
 
     paths = downloads.fetch(entry, request.progress, source_url=source_url, cache_dir=cache_dir)

@@ -1,5 +1,6 @@
 """IDX files, the format in which MNIST is published."""
 
+import dataclasses
 import math
 import os
 import re
@@ -10,16 +11,18 @@ import numpy as np
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError, first_few
 from tfrecord_mnist.images.shapes import ImageSize, parse_size
-from tfrecord_mnist.sources import arrays, base, classes, content, naming
-from tfrecord_mnist.store.names import TRAIN
+from tfrecord_mnist.sources import arrays, base, content, well_known
+from tfrecord_mnist.store.names import SPLIT_WORDS, TRAIN, is_clutter
+from tfrecord_mnist.store.splits import one_per_split
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _NAME = re.compile(
-    rf"(?P<set>.*?)(?:(?P<split>{'|'.join(naming.SPLIT_WORDS)})[-_.])?(?P<role>images|labels)"
+    rf"(?P<set>.*?)(?:(?P<split>{'|'.join(SPLIT_WORDS)})[-_.])?(?P<role>images|labels)"
     r"[-_.](?:idx[0-9]*(?:[-_.](?:[us]?byte|short|int|float|double))?|ubyte)(?:\.gz|\.xz)?",
     re.IGNORECASE,
 )
 _QMNIST_COLUMNS = 8
+BUNDLED = os.path.join(os.path.dirname(__file__), "mnist")
 
 
 def is_named_so(name: str) -> bool:
@@ -39,7 +42,7 @@ def _unwrapped(path: str) -> str:
     """Returns the file in a folder of its own name, which is how Windows unpacks it."""
     if not storage.is_folder(path):
         return path
-    inside = [name for name in storage.list_folder(path) if not naming.is_clutter(name)]
+    inside = [name for name in storage.list_folder(path) if not is_clutter(name)]
     if len(inside) != 1 or storage.is_folder(os.path.join(path, inside[0])):
         raise DataError(f"{path} is a folder, and holds no single file. Put the IDX file there.")
     return os.path.join(path, inside[0])
@@ -66,7 +69,7 @@ def _by_set(paths: list[str]) -> dict[str, dict[str, dict[str, str]]]:
     for path in sorted(paths, key=lambda path: (path.lower().endswith((".gz", ".xz")), path)):
         folder, name = storage.split(path)
         if match := _NAME.fullmatch(name):
-            split = naming.SPLIT_WORDS[(match["split"] or TRAIN).lower()]
+            split = SPLIT_WORDS[(match["split"] or TRAIN).lower()]
             splits = sets.setdefault(os.path.join(folder, match["set"]), {})
             splits.setdefault(split, {}).setdefault(match["role"].lower(), path)
     return sets
@@ -88,14 +91,14 @@ def _split(
     qmnist = stored.dtype == ">i4" and stored.shape[1:] == (_QMNIST_COLUMNS,)
     labels = arrays.read_labels(stored, first_column=qmnist)
     name = os.path.basename(files["images"])
-    transposed = classes.emnist_part(name) is not None
+    transposed = well_known.emnist_part(name) is not None
     split = arrays.ArraySplit(images, labels, shape=shape, transposed=transposed)
-    return split, classes.recognised(name, labels)
+    return split, well_known.recognised(name, labels)
 
 
 def _lone_file(request: base.Request, shape: tuple[int, ...]) -> base.Source:
     """Opens a file whose name gives it no partner, as unlabelled examples."""
-    files, notes = naming.one_per_split(request.paths)
+    files, notes = one_per_split(request.paths)
     splits = {
         name: arrays.ArraySplit(_array(path), None, shape=shape) for name, path in files.items()
     }
@@ -122,7 +125,7 @@ def open_source(request: base.Request, *, shape: ImageSize = None) -> base.Sourc
         splits[name], known = _split(beside.get(name, {}) | pairs[name], asked)
         class_names.update(known)
     notes = arrays.agree(list(splits.values()))
-    if classes.emnist_part(os.path.basename(prefix)):
+    if well_known.emnist_part(os.path.basename(prefix)):
         notes.append("EMNIST is stored transposed, so its images were turned upright.")
     return base.Source(f"the IDX files in {request.name}", dict(splits), class_names, notes)
 
@@ -131,3 +134,12 @@ def open_folder(folder: str) -> base.Source | None:
     """Returns the IDX files in a folder as a source, if there are any."""
     paths = files_in(folder)
     return open_source(base.Request(folder, paths)) if paths else None
+
+
+def open_mnist() -> base.Source:
+    """Returns the copy of MNIST that ships in the package."""
+    source = open_folder(BUNDLED)
+    if source is None:
+        raise FileNotFoundError(f"{BUNDLED} has lost its MNIST files. Install the package again.")
+    description = "the MNIST bundled with tfrecord_mnist"
+    return dataclasses.replace(source, description=description, bundled=True)

@@ -9,15 +9,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tfrecord_mnist.errors import DataError, first_few
-from tfrecord_mnist.sources import naming
-from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
+from tfrecord_mnist.images.suffixes import is_picture_name
+from tfrecord_mnist.store import class_maps
+from tfrecord_mnist.store.names import SPLIT_WORDS, TEST, TRAIN, VALIDATION, is_clutter
+from tfrecord_mnist.store.splits import split_of_folder
 
 _FLAT = re.compile(
-    rf"({'|'.join(naming.SPLIT_WORDS)})_([0-9]{{1,18}})(?:_({naming.LABEL_NUMBER}))?\.\w+".encode(),
+    rf"({'|'.join(SPLIT_WORDS)})_([0-9]{{1,18}})(?:_({class_maps.LABEL_NUMBER}))?\.\w+".encode(),
     re.IGNORECASE,
 )
 _NO_CLASS_NAMES = {"data", "images", "img", "imgs", "unknown", "unlabeled", "unlabelled", "test"}
-_NUMBERED = re.compile(rf"({naming.LABEL_NUMBER})(?:_(.*))?", re.DOTALL)
+_NUMBERED = re.compile(rf"({class_maps.LABEL_NUMBER})(?:_(.*))?", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -93,11 +95,11 @@ def _scan(
     pictures, folders = [], []
     with os.scandir(path) as entries:
         for entry in entries:
-            if naming.is_clutter(entry.name) or entry.name == naming.CLASS_NAMES_FILE:
+            if is_clutter(entry.name) or entry.name == class_maps.CLASS_NAMES_FILE:
                 continue
             if entry.is_dir():
                 folders.append(entry.name)
-            elif naming.is_picture_name(entry.name):
+            elif is_picture_name(entry.name):
                 pictures.append(os.fsencode(entry.name))
             else:
                 others.add(entry.path)
@@ -134,7 +136,7 @@ def _joined(folders: list[tuple[_Folder, int]], *, labelled: bool) -> Files:
 def _flat(folders: list[_Folder]) -> dict[str, Files] | None:
     """Returns files named like train_12_5.jpg by split and number; None if most are not."""
     files = _joined([(folder, 0) for folder in folders], labelled=False)
-    words = list(naming.SPLIT_WORDS)
+    words = list(SPLIT_WORDS)
     fields = np.dtype([("word", "i1"), ("number", "i8"), ("labelled", "?"), ("label", "i8")])
 
     def parse(match: re.Match | None) -> tuple[int, int, bool, int]:
@@ -154,7 +156,7 @@ def _flat(folders: list[_Folder]) -> dict[str, Files] | None:
         )
     splits = {}
     for split in (TRAIN, VALIDATION, TEST):
-        own = [words.index(word) for word in words if naming.SPLIT_WORDS[word] == split]
+        own = [words.index(word) for word in words if SPLIT_WORDS[word] == split]
         rows = np.flatnonzero(np.isin(parsed["word"], own))
         rows = rows[np.argsort(parsed["number"][rows], kind="stable")]
         if len(rows):
@@ -165,10 +167,10 @@ def _flat(folders: list[_Folder]) -> dict[str, Files] | None:
 
 def _is_unlabelled(split: str, tops: dict[str, _Folder]) -> bool:
     """Tells whether a split has no class folders, or only one such as test/unknown."""
-    own = {naming.as_text(name) for name in tops[split].children}
+    own = {class_maps.as_text(name) for name in tops[split].children}
     if len(own) != 1 or split == TRAIN or TRAIN not in tops:
         return not own
-    trained = {naming.as_text(name) for name in tops[TRAIN].children}
+    trained = {class_maps.as_text(name) for name in tops[TRAIN].children}
     return not own & trained and min(own).lower() in _NO_CLASS_NAMES
 
 
@@ -184,7 +186,7 @@ def _check_only_class(top: _Folder, only: _Folder) -> None:
 
 def _listed_names(folder: str) -> dict[int, str] | None:
     """Returns the class names that `export` left in a folder, if it did."""
-    path = os.path.join(folder, naming.CLASS_NAMES_FILE)
+    path = os.path.join(folder, class_maps.CLASS_NAMES_FILE)
     if not os.path.isfile(path):
         return None
     try:
@@ -214,7 +216,7 @@ class Tree:
             raise DataError(f"There are no images in {root}. Check the path.")
         tops = self._split_folders(top)
         listed = _listed_names(root)
-        if listed is None and os.path.basename(root).lower() in naming.SPLIT_WORDS:
+        if listed is None and os.path.basename(root).lower() in SPLIT_WORDS:
             listed = _listed_names(os.path.dirname(root))
         self.class_names = listed or {}
         plain = [folder for folder in tops.values() if not folder.children]
@@ -238,11 +240,11 @@ class Tree:
             self._loose.add(first, len(folder.pictures))
 
     def _split_folders(self, top: _Folder) -> dict[str, _Folder]:
-        splits = {name: naming.SPLIT_WORDS.get(name.lower()) for name in top.children}
+        splits = {name: SPLIT_WORDS.get(name.lower()) for name in top.children}
         named = [name for name, split in splits.items() if split]
         # Among other classes, a folder of images called "train" is one more class.
         if not named or (len(named) < len(splits) and not top.children[named[0]].children):
-            return {naming.split_of_folder(top.path) or TRAIN: top}
+            return {split_of_folder(top.path) or TRAIN: top}
         if len(set(splits.values()) - {None}) < len(splits):
             raise DataError(
                 f"{top.path} holds {first_few(splits, 6)}, which are not one folder each for "
@@ -268,7 +270,7 @@ class Tree:
         if len(own) == len(classes):
             # Unless the numbers are known to be labels, 5_euro and 5_dollar are two classes.
             spellings = {match[1]: text for text, match in sorted(parts.items())}
-            naming.refuse_shared_numbers(
+            class_maps.refuse_shared_numbers(
                 own if numbered else {text: own[text] for text in spellings.values()}
             )
         # As in 0_cat and 1_dog; but not in 5_euro and 20_euro.
@@ -277,7 +279,7 @@ class Tree:
             named = {own[text]: match[2] for text, match in parts.items() if match[2]}
             self.class_names = self.class_names or dict(sorted(named.items()))
             return own
-        labels, self.class_names = naming.number_classes(classes)
+        labels, self.class_names = class_maps.number_classes(classes)
         return labels
 
     def _by_class(self, top: _Folder, tops: dict[str, _Folder], numbered: bool) -> dict[str, Files]:
@@ -289,7 +291,7 @@ class Tree:
             )
         unlabelled = {split for split in tops if _is_unlabelled(split, tops)}
         classes = {
-            name: naming.as_text(name)
+            name: class_maps.as_text(name)
             for split in tops.keys() - unlabelled
             for name in tops[split].children
         }

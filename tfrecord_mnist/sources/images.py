@@ -13,12 +13,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from tfrecord_mnist import limits, spool, storage, workers
+from tfrecord_mnist import limits, spool, storage
 from tfrecord_mnist.errors import DataError, flag
 from tfrecord_mnist.format.strings import starts_of
 from tfrecord_mnist.images import pictures
 from tfrecord_mnist.images.shapes import ImageSize, parse_size
-from tfrecord_mnist.parallel import Progress
+from tfrecord_mnist.parallel import Progress, starmap
 from tfrecord_mnist.sources import base, image_jobs, image_tree
 
 _ENCODINGS = ("auto", "raw", "original", "png", "jpeg")
@@ -124,7 +124,7 @@ def _examine(
     jobs = ((split.paths(rows), split.target, room()) for split, rows in plan)
     file_bytes = sum(len(split) * split.file_bytes for split in splits)
     parallel = total >= _PARALLEL_FILES or file_bytes >= _PARALLEL_BYTES
-    with workers.starmap(image_jobs.examine, jobs, parallel=parallel) as results:
+    with starmap(image_jobs.examine, jobs, parallel=parallel) as results:
         for (split, rows), found in zip(plan, results, strict=True):
             for problem in found.problems:
                 on_bad(problem)

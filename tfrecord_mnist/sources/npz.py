@@ -16,7 +16,10 @@ from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError, first_few
 from tfrecord_mnist.format import signatures
 from tfrecord_mnist.images.shapes import ImageSize, parse_size
-from tfrecord_mnist.sources import arrays, base, classes, content, naming
+from tfrecord_mnist.sources import arrays, base, content, well_known
+from tfrecord_mnist.store import class_maps
+from tfrecord_mnist.store.names import SPLIT_WORDS
+from tfrecord_mnist.store.splits import one_per_split
 
 _ROLES = {
     **dict.fromkeys(["x", "image", "images", "data", "features"], "images"),
@@ -94,8 +97,8 @@ def _pairs(path: str, split: str) -> tuple[dict[str, dict[str, arrays.Array]], l
             key = member.removesuffix(".npy")
             key = _POSITIONAL.get(key, key) if len(members) <= 2 else key
             words = re.findall("[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", key).lower())
-            roles = [_ROLES.get(word) for word in words if word not in naming.SPLIT_WORDS]
-            own = next(filter(None, map(naming.SPLIT_WORDS.get, words)), split)
+            roles = [_ROLES.get(word) for word in words if word not in SPLIT_WORDS]
+            own = next(filter(None, map(SPLIT_WORDS.get, words)), split)
             if len(roles) == 1 and roles[0] and roles[0] not in pairs.get(own, {}):
                 pairs.setdefault(own, {})[roles[0]] = _array(path, archive, member)
             else:
@@ -109,7 +112,7 @@ def _pairs(path: str, split: str) -> tuple[dict[str, dict[str, arrays.Array]], l
 
 
 def open_source(request: base.Request, *, shape: ImageSize = None) -> base.Source:
-    files, notes = naming.one_per_split(request.paths)
+    files, notes = one_per_split(request.paths)
     pairs: dict[str, dict[str, arrays.Array]] = {}
     for split, path in files.items():
         found, others = _pairs(path, split)
@@ -126,9 +129,9 @@ def open_source(request: base.Request, *, shape: ImageSize = None) -> base.Sourc
             labels[split] = arrays.read_labels(pair["labels"])
         else:
             notes.append(f"The {split} split has no labels.")
-    labels, class_names = naming.number_labels(labels)
+    labels, class_names = class_maps.number_labels(labels)
     for split_labels in labels.values():
-        class_names = class_names or classes.recognised("", split_labels)
+        class_names = class_names or well_known.recognised("", split_labels)
     asked = parse_size(shape, "shape")
     splits = {
         split: arrays.ArraySplit(pair["images"], labels.get(split), shape=asked)

@@ -1,15 +1,11 @@
 """Existing TFRecord files, whose records are copied byte for byte."""
 
-import os
-
 import numpy as np
 
-from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import schema
-from tfrecord_mnist.sources import base, grouping, naming
-from tfrecord_mnist.store import class_maps, finding, names
-from tfrecord_mnist.store.names import TRAIN
+from tfrecord_mnist.sources import base, grouping
+from tfrecord_mnist.store import class_maps, finding, splits
 from tfrecord_mnist.store.shards import ShardSet
 
 
@@ -38,44 +34,11 @@ class Copy:
         return base.Framed(self._shards.take(rows), self._shards.survey.features)
 
 
-def _own_name(selection: finding.Selection) -> str | None:
-    """Returns the name under which `convert` would have written this split, if there is one."""
-    stem, dot, suffix = selection.split.partition(".")
-    return stem if dot + suffix == names.SUFFIX else None
-
-
-def by_split(files: finding.Files, directory: str = "") -> dict[str, list[finding.Selection]]:
-    """Sorts files into the splits that their names mention; all into train, if none does.
-
-    Splits that lie in `directory` keep their names, so that none is written over another.
-    """
-    selections = finding.find_splits(files)
-    mentioned = [naming.split_in(each.path(each.split)) for each in selections]
-    splits: dict[str, list[finding.Selection]] = {}
-    for selection, split in zip(selections, mentioned, strict=True):
-        selection.refuse_if_incomplete()
-        if _lies_in(selection, directory):
-            split = _own_name(selection) or split
-        other = selection.split.partition(".")[0] if any(mentioned) else TRAIN
-        splits.setdefault(split or other or TRAIN, []).append(selection)
-    return splits
-
-
-def shared_class_names(splits: list[ShardSet]) -> dict[int, str]:
-    return class_maps.merged((shards, shards.class_names) for shards in splits)
-
-
-def _lies_in(selection: finding.Selection, directory: str) -> bool:
-    if not directory or storage.has_scheme(directory):
-        return selection.folder.rstrip("/") == directory.rstrip("/")
-    return os.path.realpath(selection.folder) == os.path.realpath(directory)
-
-
 def open_source(request: base.Request) -> base.Source:
     opened, taken_from, in_place = {}, {}, set()
-    for split, selections in by_split(request.paths, request.directory).items():
+    for split, selections in splits.by_split(request.paths, request.directory).items():
         for each in selections:
-            if _lies_in(each, request.directory) and _own_name(each) == split:
+            if splits.lies_in(each, request.directory) and splits.own_name(each) == split:
                 _check_replaceable(each, selections)
                 in_place.add(split)
             if each.manifest and each.manifest.taken_from:
@@ -84,7 +47,7 @@ def open_source(request: base.Request) -> base.Source:
     return base.Source(
         f"the TFRecords in {request.name}",
         {split: Copy(shards) for split, shards in opened.items()},
-        shared_class_names(list(opened.values())),
+        class_maps.shared(opened.values()),
         already_split=True,
         taken_from=taken_from,
         in_place=frozenset(in_place),

@@ -1,13 +1,34 @@
 """Class maps, which give each label a name. The splits of one data set share one."""
 
+import os
+import re
+import shlex
+import unicodedata
 from collections.abc import Iterable
+from typing import Protocol
+
+import numpy as np
 
 from tfrecord_mnist.errors import DataError
 
 ClassMap = dict[int, str]
+# Beside numbered class folders or flat files: a JSON object from label to class name.
+CLASS_NAMES_FILE = "class_names.json"
+LABEL_NUMBER = r"-?[0-9]{1,18}"
+_MERGE = "convert_to_tfrecords, given them all as --source, numbers their classes alike."
 
 
-def merged(maps: Iterable[tuple[object, ClassMap]]) -> ClassMap:
+class _Named(Protocol):
+    class_names: ClassMap
+
+
+def renumber_in_place(folder: str) -> str:
+    """Returns the remedy for a directory whose splits disagree."""
+    both = f"--source {shlex.quote(folder)} --directory {shlex.quote(folder)}"
+    return f"To number the classes alike, run: convert_to_tfrecords {both}"
+
+
+def merged(maps: Iterable[tuple[object, ClassMap]], remedy: str = _MERGE) -> ClassMap:
     """Returns the one map that covers all, given each with its owner; or says where two differ."""
     names: dict[int, tuple[str, object]] = {}
     labels: dict[str, tuple[set[int], object]] = {}
@@ -18,15 +39,20 @@ def merged(maps: Iterable[tuple[object, ClassMap]]) -> ClassMap:
             if (first := names.setdefault(label, (name, owner)))[0] != name:
                 raise DataError(
                     f"Label {label} is {name!r} in {owner}, but {first[0]!r} in {first[1]}. "
-                    "Convert them together, or one after the other into one directory."
+                    f"{remedy}"
                 )
         for name, numbers in own.items():
             if (other := labels.setdefault(name, (numbers, owner)))[0].isdisjoint(numbers):
                 raise DataError(
                     f"Class {name!r} is label {min(numbers)} in {owner}, but {min(other[0])} in "
-                    f"{other[1]}. Convert them together, or one after the other into one directory."
+                    f"{other[1]}. {remedy}"
                 )
     return {label: name for label, (name, _) in sorted(names.items())}
+
+
+def shared(sets: Iterable[_Named], remedy: str = _MERGE) -> ClassMap:
+    """As `merged`, for opened sets of shards."""
+    return merged(((each, each.class_names) for each in sets), remedy)
 
 
 def numbers_in(known: ClassMap, own: ClassMap) -> tuple[dict[int, int], ClassMap]:
@@ -44,3 +70,52 @@ def numbers_in(known: ClassMap, own: ClassMap) -> tuple[dict[int, int], ClassMap
             by_name[name], added[free], free = free, name, free + 1
         numbers[label] = label if known.get(label) == name else by_name[name]
     return numbers, added
+
+
+def as_text(name: str) -> str:
+    """Returns a file name as the same text under any locale and from any file system."""
+    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+
+
+def refuse_shared_numbers(numbers: dict[str, int]) -> None:
+    """Refuses class names that stand for one number, and so may be one class or two."""
+    first: dict[int, str] = {}
+    for name, number in sorted(numbers.items()):
+        if first.setdefault(number, name) != name:
+            raise DataError(
+                f"The classes {first[number]!r} and {name!r} both stand for the number {number}. "
+                "If they are one class, spell them alike; else rename one."
+            )
+
+
+def number_classes(classes: Iterable[str]) -> tuple[dict[str, int], dict[int, str]]:
+    """Returns each name's label, and the class names by label. Numbers stand for themselves.
+
+    >>> number_classes(["dog", "cat"]), number_classes(["10", "2"])
+    (({'cat': 0, 'dog': 1}, {0: 'cat', 1: 'dog'}), ({'10': 10, '2': 2}, {}))
+    """
+    distinct = sorted(set(classes))
+    if all(re.fullmatch(rf"{LABEL_NUMBER}|\+[0-9]{{1,18}}", name) for name in distinct):
+        refuse_shared_numbers({name: int(name) for name in distinct})
+    if all(re.fullmatch(LABEL_NUMBER, name) for name in distinct):
+        return {name: int(name) for name in distinct}, {}
+    return {name: label for label, name in enumerate(distinct)}, dict(enumerate(distinct))
+
+
+def number_labels(labels: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], dict[int, str]]:
+    """Returns each split's labels as numbers and, if any were names, one class map for all."""
+    if not any(each.dtype.kind in "SU" for each in labels.values()):
+        return labels, {}
+    found = {}
+    for split, each in labels.items():
+        distinct, which = np.unique(each, return_inverse=True)
+        texts = [
+            name.decode(errors="backslashreplace") if isinstance(name, bytes) else str(name)
+            for name in distinct.tolist()
+        ]
+        found[split] = texts, which
+    numbers, class_names = number_classes(name for texts, _ in found.values() for name in texts)
+    return {
+        split: np.array([numbers[name] for name in texts])[which]
+        for split, (texts, which) in found.items()
+    }, class_names

@@ -13,6 +13,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(["test", "testing", "t10k"], TEST),
 }
 
+_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "$recycle.bin"}
 _SHARD = re.compile(r"(.*)-([0-9]{5,9})-of-([0-9]{5,9})((?:\..*)?)", re.DOTALL)
 _COMPANION = re.compile(r"_([^.]*)\.(?:manifest|index)([^.]*)\.(?:json|bin)")
 _STAGING = re.compile(r"_staging-[0-9a-f]{8}")
@@ -159,6 +160,11 @@ def is_staging(name: str) -> bool:
 def is_data(name: str) -> bool:
     """Tells whether a name is neither hidden nor part of a split's bookkeeping."""
     return not (name.startswith(".") or is_staging(name) or is_companion(name))
+
+
+def is_clutter(name: str) -> bool:
+    """Tells whether an entry is hidden, or one that an operating system leaves behind."""
+    return name.startswith(".") or name.lower() in _CLUTTER
 
 
 def is_plain(name: str) -> bool:

@@ -10,15 +10,17 @@ from typing import Any
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError, flag, none_or, whole_number
 from tfrecord_mnist.parallel import Progress
-from tfrecord_mnist.sources import base, bundled, detect, naming, tfrecords
+from tfrecord_mnist.sources import base, detect, idx, tfrecords
 from tfrecord_mnist.store import finding, publishing
 from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
 from tfrecord_mnist.store.scanning import Summary
 from tfrecord_mnist.store.shards import ShardSet
-from tfrecord_mnist.write import beam, splitting, validation
-from tfrecord_mnist.write.contents import Contents
-from tfrecord_mnist.write.directory import Arriving, Directory, file_of
+from tfrecord_mnist.store.splits import file_of, split_in
+from tfrecord_mnist.write import beam, validation
+from tfrecord_mnist.write.digests import Contents
+from tfrecord_mnist.write.directory import Arriving, Directory
 from tfrecord_mnist.write.joining import Joining
+from tfrecord_mnist.write.parts import Part, Plan, plan_parts
 from tfrecord_mnist.write.shard_writer import ShardWriter
 from tfrecord_mnist.write.tasks import ShardTask
 
@@ -56,7 +58,7 @@ def _names_splits(source: Any, found: base.Source) -> bool:
     """Tells whether a source says which splits it has, rather than count as training data."""
     if source is None or list(found.splits) != [TRAIN]:
         return True
-    return all(map(naming.split_in, finding.absolute_paths(source)))
+    return all(map(split_in, finding.absolute_paths(source)))
 
 
 def _validation_size(
@@ -86,7 +88,7 @@ def _validation_size(
 
 
 def _outdated(
-    old: Directory, source: base.Source, parts: dict[str, splitting.Part], new: Arriving
+    old: Directory, source: base.Source, parts: dict[str, Part], new: Arriving
 ) -> list[str]:
     """Returns the validation split, if it was cut from a training set that gives way to another."""
     replaced = TRAIN in parts and TRAIN not in source.in_place and VALIDATION not in parts
@@ -127,7 +129,7 @@ def _run_here(
 
 def _write(
     source: base.Source,
-    parts: dict[str, splitting.Part],
+    parts: dict[str, Part],
     writer: ShardWriter,
     publication: publishing.Publication,
     on_beam: Any,
@@ -159,7 +161,7 @@ def _write(
 
 
 def _class_counts(
-    written: dict[str, publishing.Written], class_names: dict[int, str], plan: splitting.Plan
+    written: dict[str, publishing.Written], class_names: dict[int, str], plan: Plan
 ) -> dict[str, int]:
     labels: collections.Counter[int] = collections.Counter()
     for split in written.values():
@@ -236,17 +238,17 @@ def convert(
     old, new = Directory(folder), _arriving(found)
     joining = Joining(old, found, new, stated=bool(split), named=_names_splits(source, found))
     size = _validation_size(found, size, old, None if overwrite else joining)
-    plan = splitting.plan(found, size, shuffle, seed)
+    plan = plan_parts(found, size, shuffle, seed)
     others = [name for name in old.manifests if name not in plan.parts]
     removed = others if overwrite else _outdated(old, found, plan.parts, new)
     staying = [name for name in others if name not in removed]
     if source is None and not overwrite:
         going = [name for name in old.manifests if name not in staying]
-        old.require_earlier_conversion(going, [new, _arriving(bundled.open_mnist())])
+        old.require_earlier_conversion(going, [new, _arriving(idx.open_mnist())])
     found, parts = joining.joined(staying), plan.parts
     if TRAIN in staying and (whole := _train_made_whole(old, found, new)):
         found = dataclasses.replace(found, splits={TRAIN: whole, **found.splits})
-        parts = {TRAIN: splitting.Part(TRAIN, range(len(whole))), **parts}
+        parts = {TRAIN: Part(TRAIN, range(len(whole))), **parts}
         plan.notes.append("The older validation split went back into train, where it came from.")
 
     with publishing.publishing(folder, name=file_of(next(iter(parts)))) as publication:

@@ -16,14 +16,11 @@ from tfrecord_mnist.store import manifest, names
 from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
 from tfrecord_mnist.store.publishing import Publication
 from tfrecord_mnist.store.shards import ShardSet
-from tfrecord_mnist.write.contents import Contents, same_examples
+from tfrecord_mnist.store.splits import file_of
+from tfrecord_mnist.write.digests import Contents, same_examples
 
 # The contents of a source's splits, by name, each read when it is first asked for.
 Arriving = dict[str, Callable[[], Contents]]
-
-
-def file_of(split: str) -> str:
-    return split + names.SUFFIX
 
 
 class Directory:

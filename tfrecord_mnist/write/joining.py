@@ -7,8 +7,9 @@ from tfrecord_mnist.format.schema import LABEL_KEYS
 from tfrecord_mnist.sources import base
 from tfrecord_mnist.sources.relabelling import Relabelled
 from tfrecord_mnist.store import class_maps
-from tfrecord_mnist.write.contents import Contents
-from tfrecord_mnist.write.directory import Arriving, Directory, file_of
+from tfrecord_mnist.store.splits import file_of
+from tfrecord_mnist.write.digests import Contents
+from tfrecord_mnist.write.directory import Arriving, Directory
 
 # Published sets have some examples in two splits. A set that was split anew has most there.
 _MOST_SHARED = 1 / 3

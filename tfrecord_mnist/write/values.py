@@ -11,13 +11,14 @@ import numpy as np
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.sources import base
-from tfrecord_mnist.sources.naming import LABEL_NUMBER
 from tfrecord_mnist.store import names, scanning
+from tfrecord_mnist.store.class_maps import LABEL_NUMBER
 from tfrecord_mnist.store.names import TRAIN, VALIDATION
 from tfrecord_mnist.store.publishing import Publication, Written, publishing
+from tfrecord_mnist.store.splits import file_of
 from tfrecord_mnist.write import batching
-from tfrecord_mnist.write.contents import Contents
-from tfrecord_mnist.write.directory import Directory, file_of
+from tfrecord_mnist.write.digests import Contents
+from tfrecord_mnist.write.directory import Directory
 from tfrecord_mnist.write.feature_columns import FeatureColumns
 from tfrecord_mnist.write.image_columns import as_labels, as_pixels, image_shape
 from tfrecord_mnist.write.shard_writer import Encoded, ShardWriter

@@ -64,7 +64,7 @@ def _places(rows: validation.Rows, count: int, seed: int | None) -> validation.R
     return np.flatnonzero(np.isin(permutation.shuffled(np.arange(count), count, seed), rows))
 
 
-def plan(source: base.Source, size: validation.Size, shuffle: bool | None, seed: int) -> Plan:
+def plan_parts(source: base.Source, size: validation.Size, shuffle: bool | None, seed: int) -> Plan:
     """Plans a conversion. `convert` describes the arguments."""
     seeds = dict.fromkeys(source.splits, seed if shuffle else None)
     notes = [f"Shuffled with seed {seed}."] if shuffle else []

@@ -5,14 +5,14 @@ import sys
 
 import pytest
 
-from tfrecord_mnist import workers
+from tfrecord_mnist import parallel
 
 # No __main__ guard. The workers inherit standard error, so that pipe closes only when all are gone.
 SCRIPT = """
 import os, time
-from tfrecord_mnist import workers
-workers.limits.cores = lambda: 2
-with workers.starmap(os.getpid, [()] * 4) as results:
+from tfrecord_mnist import parallel
+parallel.limits.cores = lambda: 2
+with parallel.starmap(os.getpid, [()] * 4) as results:
     print(os.getpid() not in list(results), flush=True)
     time.sleep(60)
 """
@@ -20,18 +20,21 @@ with workers.starmap(os.getpid, [()] * 4) as results:
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    monkeypatch.setattr(workers.limits, "cores", lambda: 2)
+    monkeypatch.setattr(parallel.limits, "cores", lambda: 2)
 
 
 def test_results_come_in_order_and_then_the_first_error():
-    with workers.starmap(int, [(str(i),) for i in range(50)] + [("x",)]) as results:
+    with parallel.starmap(int, [(str(i),) for i in range(50)] + [("x",)]) as results:
         assert [next(results) for _ in range(50)] == list(range(50))
         with pytest.raises(ValueError, match="'x'"):
             next(results)
 
 
 def test_worker_that_dies_is_an_error_and_not_a_hang():
-    with pytest.raises(OSError, match="status 3"), workers.starmap(os._exit, [(3,)] * 9) as results:
+    with (
+        pytest.raises(OSError, match="status 3"),
+        parallel.starmap(os._exit, [(3,)] * 9) as results,
+    ):
         list(results)
 
 
