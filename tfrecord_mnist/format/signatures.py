@@ -28,7 +28,7 @@ def failed_download(head: bytes) -> str | None:
 
 def unreadable(head: bytes) -> str | None:
     """Says what a file is, if it is a failed download or an archive."""
-    if head.startswith(_ARCHIVES) or head[257:262] == b"ustar":
+    if head.startswith(_ARCHIVES) or head[257:265].startswith((b"ustar\0", b"ustar  \0")):
         return "an archive or a spreadsheet"
     return failed_download(head)
 

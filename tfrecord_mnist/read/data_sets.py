@@ -1,18 +1,17 @@
 """`read_data_sets`: whole splits as NumPy arrays, fed batch by batch."""
 
 import logging
-import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from tfrecord_mnist import permutation, storage
 from tfrecord_mnist.errors import DataError, first_few, flag, whole_number
 from tfrecord_mnist.images import layout
 from tfrecord_mnist.sources import base, idx
-from tfrecord_mnist.store import class_maps, names
-from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION, is_clutter
-from tfrecord_mnist.store.shards import ShardSet
+from tfrecord_mnist.store.names import TRAIN, VALIDATION, is_clutter
+from tfrecord_mnist.store.splits import open_directory
 from tfrecord_mnist.store.survey import Tally
 from tfrecord_mnist.write import validation
 from tfrecord_mnist.write.directory import Directory
@@ -60,6 +59,8 @@ class DataSet:
 
 
 class DataSets(NamedTuple):
+    """The three splits that `read_data_sets` returns."""
+
     train: DataSet
     validation: DataSet
     test: DataSet
@@ -76,12 +77,8 @@ def _from_source(source: base.Source) -> dict[str, _Arrays]:
 
 
 def _from_converted(folder: str) -> dict[str, _Arrays]:
-    splits, maps = {}, []
-    for name in (TRAIN, VALIDATION, TEST):
-        try:
-            shards = ShardSet.of(os.path.join(folder, name + names.SUFFIX))
-        except FileNotFoundError:
-            continue
+    splits = {}
+    for name, shards in open_directory(folder).items():
         found = layout.find_layout(shards)
         if not (found.stored_shape and layout.loads_as_arrays(shards, found)):
             raise DataError(
@@ -90,8 +87,6 @@ def _from_converted(folder: str) -> dict[str, _Arrays]:
             )
         images, labels = layout.load_arrays(shards, found, range(len(shards)))
         splits[name] = images.reshape(-1, *found.stored_shape), labels
-        maps.append((shards, shards.class_names))
-    class_maps.merged(maps)
     return splits
 
 
@@ -133,10 +128,10 @@ def _hold_out(
 
 def _load(folder: str) -> tuple[dict[str, _Arrays], bool]:
     """Returns the splits, and whether a conversion cut validation from the training set."""
-    if source := idx.open_folder(folder):
-        return _from_source(source), False
     if converted := _from_converted(folder):
         return converted, Directory(folder).validation_was_cut
+    if source := idx.open_folder(folder):
+        return _from_source(source), False
     there = [name for name in storage.list_folder(folder) if not is_clutter(name)]
     if there or storage.is_file(folder):
         raise DataError(
@@ -151,7 +146,7 @@ def _load(folder: str) -> tuple[dict[str, _Arrays], bool]:
 def read_data_sets(
     mnist_dir: storage.PathLike,
     one_hot: bool = False,
-    dtype: Any = np.float32,
+    dtype: npt.DTypeLike = np.float32,
     reshape: bool = True,
     validation_size: float = validation.USUAL_SIZE,
     *,
@@ -160,16 +155,24 @@ def read_data_sets(
     """Loads train, validation and test into memory. Nothing is downloaded or written.
 
     Args:
-        mnist_dir: Holds IDX files, or else converted splits. A split that it lacks comes back
+        mnist_dir: Holds converted splits, or else IDX files. A split that it lacks comes back
             empty. A missing or empty folder gives the bundled MNIST, and a line that says so.
         one_hot: Whether labels are float64 `[count, classes]`, rather than uint8 (int64 if any
             does not fit).
-        dtype: float32 for pixels from 0 to 1, or uint8 for them as stored.
+        dtype: Either float32, for pixels from 0 to 1, or uint8, for them as stored.
         reshape: Whether images are flat, rather than `[height, width, depth]`.
         validation_size: How many examples, or what fraction, to take from the training set, as
             `convert` would. At its default, a validation split that is there is kept, and without
             one at most a tenth is taken.
         seed: Fixes `next_batch`'s shuffles, and which grouped examples go to validation.
+
+    Returns:
+        The three splits, each with `images`, `labels` and `next_batch`.
+
+    Raises:
+        DataError: The files are damaged, or hold something other than raw images of one size.
+        ValueError: An argument is wrong.
+        TypeError: The dtype is neither uint8 nor float32.
     """
     dtype = np.dtype(getattr(dtype, "as_numpy_dtype", dtype))
     if dtype not in (np.uint8, np.float32):

@@ -148,9 +148,11 @@ class Request:
         paths: Its files, or for images its folder. Absolute.
         directory: Where the splits will go.
         progress: For a kind that must read through its files before anything can be written.
+        cuts_validation: Whether a validation size was given, which undoes an earlier cut.
     """
 
     name: str
     paths: list[str]
     directory: str = ""
     progress: Progress = lambda done, total: None
+    cuts_validation: bool = False

@@ -5,6 +5,7 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -25,7 +26,7 @@ _CIFAR_CLASSES = {
     (2, "fine"): (100, "fine_label_names.txt"),
     (2, "coarse"): (20, "coarse_label_names.txt"),
 }
-_LABELS = ("fine", "coarse", "little_endian", "big_endian")
+Label = Literal["fine", "coarse", "little_endian", "big_endian"]
 # Finding the labels means reading every file through.
 _LABEL_THREADS = 2
 _ASK = "Give its shape, label_bytes and header_bytes"
@@ -58,10 +59,10 @@ class _Format:
 
 
 def _records(path: str, form: _Format) -> arrays.Array:
-    content.head_of(path)
     size = content.size_of(path)
     count, tail = divmod(max(size - form.header_bytes, 0), form.record_bytes)
     if tail or not count:
+        content.refuse_unreadable(path)
         raise DataError(
             f"{path} holds {count:,} records of {form.record_bytes:,} bytes, and {tail:,} bytes "
             f"left over. {_ASK} correctly; or, if it is cut off, download it again."
@@ -133,7 +134,7 @@ def open_source(
     shape: ImageSize = None,
     header_bytes: int = 0,
     label_bytes: int | None = None,
-    label: str | None = None,
+    label: Label | None = None,
     planar: bool | None = None,
 ) -> base.Source:
     """Opens CIFAR's files by their names, and any others by `shape` and the other options."""
@@ -145,7 +146,7 @@ def open_source(
         raise ValueError("label_bytes needs shape too, such as 32x32x3.")
     if whole_number("label_bytes", label_bytes, at_least=0) > 8:
         raise ValueError(f"label_bytes can be at most 8, not {label_bytes}.")
-    if label not in _LABELS and (label is not None or (label_bytes > 1 and not cifar)):
+    if label not in get_args(Label) and (label is not None or (label_bytes > 1 and not cifar)):
         raise ValueError(
             "label must say what the label bytes are: 'fine' takes the last, 'coarse' the first, "
             "and 'little_endian' or 'big_endian' all of them as one number."

@@ -8,12 +8,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tfrecord_mnist import limits, spool, storage
+from tfrecord_mnist import limits, storage
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import compression, signatures
-from tfrecord_mnist.store.scanning import changed
+from tfrecord_mnist.store.scanning import changed, compression_of
 
-_SIGNATURES = {compression.GZIP_START: "gzip", b"\xfd7zXZ\0": "xz"}
+# Zlib's signature is so short that text and raw pixels have it by chance.
+_COMPRESSIONS = ("gzip", "xz")
 
 
 def require_file(path: str) -> None:
@@ -22,32 +23,28 @@ def require_file(path: str) -> None:
         raise DataError(f"{path} is a pipe or a device. Copy the data to a file first.")
 
 
-def compression_of(path: str) -> str | None:
-    """Returns "gzip", "xz" or None, going by the bytes and not the name."""
-    with storage.open_read(path) as file:
-        head = file.read(6)
-    return next((name for magic, name in _SIGNATURES.items() if head.startswith(magic)), None)
-
-
 @contextlib.contextmanager
 def opened(path: str) -> Iterator[BinaryIO]:
     """Gives a stream of the file's uncompressed bytes."""
     with storage.open_read(path) as file:
-        stream: Any = compression.inflated(file, compression_of(path), path)
+        stream: Any = compression.decompressed(file, compression_of(path, _COMPRESSIONS), path)
         yield io.BufferedReader(stream)
 
 
 def head_of(path: str) -> bytes:
-    """Returns the first uncompressed bytes, unless they show that the file is no data at all."""
+    """Returns the first uncompressed bytes."""
     with opened(path) as stream:
-        head = stream.read(signatures.HEAD_BYTES + 4)  # The longest IDX header.
-    signatures.refuse_unreadable(path, head)
-    return head
+        return stream.read(signatures.HEAD_BYTES + 4)  # The longest IDX header.
+
+
+def refuse_unreadable(path: str) -> None:
+    """Raises if a file that a parser could not read is a failed download or an archive."""
+    signatures.refuse_unreadable(path, head_of(path))
 
 
 def size_of(path: str) -> int:
     """Returns the number of uncompressed bytes."""
-    if compression_of(path) is None:
+    if compression_of(path, _COMPRESSIONS) is None:
         return storage.stamp(path)[0]
     with opened(path) as stream:
         return sum(map(len, iter(lambda: stream.read(limits.BLOCK_BYTES), b"")))
@@ -56,30 +53,30 @@ def size_of(path: str) -> int:
 class Content:
     """A file that should hold `size` uncompressed bytes.
 
-    A compressed file is inflated as its bytes are asked for. Only when they are asked for out of
-    order is it first unpacked, into a temporary file.
+    A compressed file is decompressed as its bytes are asked for. Only when they are asked for out
+    of order is it first unpacked, into a temporary file.
     """
 
     def __init__(self, path: str, size: int) -> None:
         self.path, self.size = path, size
-        self._stream: BinaryIO | None = None  # Inflating, and standing at `_position`.
+        self._stream: BinaryIO | None = None  # Decompressing, and standing at `_position`.
         self._position = 0
-        self._unpacked = spool.Spool()
+        self._unpacked = storage.Spool()
         self._stamp = storage.stamp(path)
         self._packed = self._is_packed()
         if not self._packed:
             self._check_size(self._stamp[0])
-        elif size > limits.MAX_INFLATED_BYTES:
+        elif size > limits.MAX_DECOMPRESSED_BYTES:
             raise DataError(
                 f"The header of {path} promises {size:,} bytes, past the limit of "
-                f"{limits.MAX_INFLATED_BYTES:,} for a compressed file. Unpack it first."
+                f"{limits.MAX_DECOMPRESSED_BYTES:,} for a compressed file. Unpack it first."
             )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_stream": None, "_position": 0}
 
     def _is_packed(self) -> bool:
-        return compression_of(self.path) is not None
+        return compression_of(self.path, _COMPRESSIONS) is not None
 
     def _open(self) -> contextlib.AbstractContextManager[BinaryIO]:
         return opened(self.path)
@@ -92,7 +89,7 @@ class Content:
                 f"{holds}. Download or copy it again."
             )
 
-    def _inflate(self, start: int, stop: int) -> bytes:
+    def _decompress(self, start: int, stop: int) -> bytes:
         """Returns a range at or after the stream's position; at the end, checks that it is one."""
         if self._stream is None:
             files = contextlib.ExitStack()
@@ -119,21 +116,26 @@ class Content:
     def _unpack(self) -> None:
         self.rewind()
         for start in range(0, self.size, limits.BLOCK_BYTES):
-            self._unpacked.append(self._inflate(start, min(start + limits.BLOCK_BYTES, self.size)))
+            self._unpacked.append(
+                self._decompress(start, min(start + limits.BLOCK_BYTES, self.size))
+            )
 
     def read(self, starts: np.ndarray, lengths: np.ndarray) -> bytes:
         """Returns one or more ranges, end to end."""
         total = int(lengths.sum())
         one_run = bool((starts[1:] == (starts + lengths)[:-1]).all())
         if not self._packed:
-            with storage.open_read(self.path) as file:
-                data = spool.read_ranges(file, starts, lengths)
+            try:
+                with storage.open_read(self.path) as file:
+                    data = storage.read_ranges(file, starts, lengths)
+            except EOFError:
+                raise changed(self.path) from None
         elif one_run and not self._unpacked.size and starts[0] >= self._position:
-            data = self._inflate(int(starts[0]), int(starts[0]) + total)
+            data = self._decompress(int(starts[0]), int(starts[0]) + total)
         else:
             if not self._unpacked.size:
                 self._unpack()
             data = self._unpacked.read(starts, lengths)
-        if len(data) != total or storage.stamp(self.path) != self._stamp:
+        if storage.stamp(self.path) != self._stamp:
             raise changed(self.path)
         return data

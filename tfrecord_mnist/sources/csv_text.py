@@ -216,7 +216,7 @@ class Table:
 
 
 def read(path: str, header: bool | None) -> Table:
-    content.head_of(path)
+    content.refuse_unreadable(path)  # Up front, since an error page would parse as a table.
     delimiter, rows = _delimited(path)
     titles = _count_titles(rows)
     notes = (

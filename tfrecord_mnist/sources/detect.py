@@ -1,51 +1,29 @@
 """Working out what a source is, and opening it with the module for that kind."""
 
 import dataclasses
-import importlib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from tfrecord_mnist import storage
-from tfrecord_mnist.errors import DataError, first_few
+from tfrecord_mnist.errors import DataError, first_few, one_of
 from tfrecord_mnist.images.suffixes import is_picture_name
 from tfrecord_mnist.parallel import Progress
-from tfrecord_mnist.sources import base, catalogue, content, idx
+from tfrecord_mnist.sources import base, catalogue, content, idx, kinds
+from tfrecord_mnist.sources.kinds import KINDS
 from tfrecord_mnist.store import finding, names, recognising
-from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION, is_clutter
-from tfrecord_mnist.store.splits import split_in
+from tfrecord_mnist.store.names import is_clutter
+from tfrecord_mnist.store.splits import USUAL, split_in
 
-# Each `source_type`'s module, which is imported only for a source of that kind.
-MODULES = {
-    "idx": "idx",
-    "images": "images",
-    "csv": "csv_files",
-    "binary": "binary",
-    "npz": "npz",
-    "tfrecords": "tfrecords",
-}
-_BY_NAME: dict[str, Callable[[str], object]] = {
-    "idx": idx.is_named_so,
-    "csv": re.compile(r"(?is).+\.(csv|tsv)(\.gz|\.xz)?").fullmatch,
-    "binary": re.compile(r"(?is)[^_].*\.bin(\.gz|\.xz)?").fullmatch,
-    "npz": re.compile(r"(?is).+\.npz").fullmatch,
-    "tfrecords": names.is_usual,
-    "images": is_picture_name,
-}
+# Those given, by name. Each kind checks its own.
+Options = dict[str, Any]
 _BINARY_OPTIONS = {"header_bytes", "label_bytes", "planar"}
-_KNOWN = "IDX files, class folders of images, CSV, CIFAR's binary files, npz or TFRecords"
 
 
-def _kind_by_name(name: str) -> str | None:
-    if is_clutter(name):
-        return None
-    return next((kind for kind, matches in _BY_NAME.items() if matches(name)), None)
-
-
-def _kind_of_file(path: str, options: dict[str, Any]) -> str:
+def _kind_of_file(path: str, options: Options) -> str:
     """Returns the kind of a file that is not TFRecords."""
-    if kind := _kind_by_name(os.path.basename(path)):
+    if kind := kinds.of_name(os.path.basename(path)):
         return kind
     head = content.head_of(path)
     if idx.starts_so(head):
@@ -54,12 +32,15 @@ def _kind_of_file(path: str, options: dict[str, Any]) -> str:
         return "csv"
     if "shape" in options:
         return "binary"
+    content.refuse_unreadable(path)
     if head.startswith(b"\x80"):
         raise DataError(
             f"{path} looks like a Python pickle, which is never opened. For CIFAR, take the binary "
             "version; else save the arrays with np.savez."
         )
-    raise DataError(f"{path} is none of {_KNOWN}. If it is, say which with source_type.")
+    raise DataError(
+        f"{path} is none of {kinds.ALL_DESCRIBED}. If it is, say which with source_type."
+    )
 
 
 def _entries(folder: str) -> Iterator[tuple[str, bool]]:
@@ -81,7 +62,7 @@ def _listing(folder: str) -> tuple[dict[str, list[str]], list[str]]:
             folders.append(os.path.join(folder, name))
         elif len(files.get("images", ())) > 100 and is_picture_name(name):
             continue
-        elif kind := _kind_by_name(name):
+        elif kind := kinds.of_name(name):
             files.setdefault(kind, []).append(os.path.join(folder, name))
     return {kind: sorted(paths) for kind, paths in files.items()}, sorted(folders)
 
@@ -92,7 +73,7 @@ def _below(folders: list[str], levels: int = 3) -> tuple[str, str] | None:
     for folder in folders if levels else ():
         files, inside = _listing(folder) if os.access(folder, os.R_OK) else ({}, [])
         if files:
-            return folder, min(files, key=list(_BY_NAME).index)
+            return folder, min(files, key=list(KINDS).index)
         deeper += inside
     return _below(deeper, levels - 1) if deeper else None
 
@@ -145,7 +126,9 @@ def _in_folder(folder: str, asked: str | None) -> tuple[str, list[str]]:
             f"{folder} is a level too high: the {below[1]} files are in {below[0]}. Name that."
         )
     held = first_few(sorted(name for name, _ in _entries(folder))) or "nothing"
-    raise DataError(f"{folder} has no examples: it holds {held}. A source is {_KNOWN}.")
+    raise DataError(
+        f"{folder} has no examples: it holds {held}. A source is {kinds.ALL_DESCRIBED}."
+    )
 
 
 def _expanded(path: str) -> list[str]:
@@ -190,7 +173,7 @@ def _others_in(folder: str, taken: set[str], directory: str) -> Iterator[str]:
 
 
 def _locate(
-    arguments: list[str], directory: str, asked: str | None, options: dict[str, Any]
+    arguments: list[str], directory: str, asked: str | None, options: Options
 ) -> tuple[str, list[str], list[str]]:
     """Returns the kind of source, the paths to open it with, and those that are left out."""
     asked = asked or ("binary" if _BINARY_OPTIONS & options.keys() else None)
@@ -208,7 +191,7 @@ def _locate(
             if kind != "images":  # That kind counts for itself.
                 others += _others_in(argument, set(files), directory)
             continue
-        known = {p for p in paths if p in records or _kind_by_name(os.path.basename(p))}
+        known = {p for p in paths if p in records or kinds.of_name(os.path.basename(p))}
         for path in paths:
             if known and path not in known:
                 others.append(path)
@@ -227,12 +210,8 @@ def _locate(
     return kind, paths, sorted(set(others) - set(files))
 
 
-def _opener(kind: str) -> Callable[..., base.Source]:
-    return importlib.import_module(f"{__package__}.{MODULES[kind]}").open_source
-
-
-def _check_options(kind: str, request: base.Request, options: dict[str, Any]) -> None:
-    allowed = _opener(kind).__kwdefaults__ or {}
+def _check_options(kind: str, request: base.Request, options: Options) -> None:
+    allowed = KINDS[kind].open_source.__kwdefaults__ or {}
     if unknown := sorted(options.keys() - allowed.keys()):
         raise ValueError(
             f"{unknown[0]} does not apply to {request.name}, whose type is {kind}. Leave it out; "
@@ -240,7 +219,7 @@ def _check_options(kind: str, request: base.Request, options: dict[str, Any]) ->
         )
 
 
-def _catalogue_name(source: Any, directory: str, options: dict[str, Any]) -> str | None:
+def _catalogue_name(source: Any, directory: str, options: Options) -> str | None:
     """A file or folder of the same name comes first, unless that is the output."""
     name = catalogue.canonical(source) if isinstance(source, str) else None
     if name not in catalogue.ENTRIES:
@@ -251,8 +230,8 @@ def _catalogue_name(source: Any, directory: str, options: dict[str, Any]) -> str
     return name if "source_url" in options or not local else None
 
 
-def _open_named(name: str, request: base.Request, options: dict[str, Any]) -> base.Source:
-    entry = catalogue.ENTRIES[name]
+def _open_named(name: str, request: base.Request, options: Options) -> base.Source:
+    entry, request = catalogue.ENTRIES[name], dataclasses.replace(request, name=name)
     source_url, cache_dir = options.pop("source_url", None), options.pop("cache_dir", None)
     _check_options(entry.kind, request, options)
     if name == "mnist" and not source_url:
@@ -262,8 +241,8 @@ def _open_named(name: str, request: base.Request, options: dict[str, Any]) -> ba
     from tfrecord_mnist.sources import downloads
 
     paths = downloads.fetch(entry, request.progress, source_url=source_url, cache_dir=cache_dir)
-    data = [path for path in paths if _BY_NAME[entry.kind](os.path.basename(path))]
-    found = _opener(entry.kind)(dataclasses.replace(request, paths=data), **options)
+    data = [path for path in paths if KINDS[entry.kind].matches(os.path.basename(path))]
+    found = KINDS[entry.kind].open_source(dataclasses.replace(request, paths=data), **options)
     return dataclasses.replace(
         found,
         description=f"{name}, kept in {os.path.dirname(paths[0])}",
@@ -273,20 +252,20 @@ def _open_named(name: str, request: base.Request, options: dict[str, Any]) -> ba
 
 def _open(
     source: finding.Files | None,
-    directory: str,
-    progress: Progress,
+    request: base.Request,
     source_type: str | None,
-    options: dict[str, Any],
+    options: Options,
 ) -> base.Source:
+    directory = request.directory
     if source is None:
         if source_type:
             raise ValueError("source_type needs a source.")
         paths = [] if "source_url" in options else idx.files_in(directory)
         if not paths:
-            return _open_named("mnist", base.Request("mnist", [], directory, progress), options)
+            return _open_named("mnist", request, options)
         kind, shown, others = "idx", directory, list[str]()
     elif name := _catalogue_name(source, directory, options):
-        return _open_named(name, base.Request(name, [], directory, progress), options)
+        return _open_named(name, request, options)
     else:
         if isinstance(source, str) and re.match(r"(?i)$|https?://", source):
             raise ValueError(
@@ -296,9 +275,9 @@ def _open(
         arguments = finding.absolute_paths(source)
         kind, paths, others = _locate(arguments, directory, source_type, options)
         shown = first_few(arguments, 2)
-    request = base.Request(shown, paths, directory, progress)
+    request = dataclasses.replace(request, name=shown, paths=paths)
     _check_options(kind, request, options)
-    found = _opener(kind)(request, **options)
+    found = KINDS[kind].open_source(request, **options)
     if not others:
         return found
     listed = first_few(path.removeprefix(shown + "/") for path in others)
@@ -313,20 +292,25 @@ def open_source(
     *,
     source_type: str | None = None,
     split: str | None = None,
-    **options: Any,
+    cuts_validation: bool = False,
+    **options: object,
 ) -> base.Source:
     """Opens a source. With none: the IDX files in the directory, or else the bundled MNIST."""
     options = {name: value for name, value in options.items() if value is not None}
-    if source_type not in (None, *MODULES):
-        raise ValueError(f"source_type must be one of {', '.join(MODULES)}; not {source_type!r}.")
-    if split not in (None, TRAIN, VALIDATION, TEST):
-        raise ValueError(f"split must be 'train', 'validation' or 'test', not {split!r}.")
-    found = _open(source, directory, progress, source_type, options)
+    one_of("source_type", source_type, (*KINDS, None))
+    one_of("split", split, (*USUAL, None))
+    request = base.Request("", [], directory, progress, cuts_validation)
+    found = _open(source, request, source_type, options)
     if split is None or list(found.splits) == [split]:
         return found
-    if len(found.splits) > 1 or found.in_place:
+    if len(found.splits) > 1:
         raise ValueError(
-            f"split names a source of one split from outside the directory, but this is "
-            f"{found.description}, with {', '.join(found.splits)}. Leave split out."
+            f"There are several splits ({', '.join(found.splits)}) in {found.description}, so it "
+            f"cannot be the {split} split alone. Leave split out, or name just one as the source."
+        )
+    if found.in_place:
+        raise ValueError(
+            f"The source is the {min(found.splits)} split of {directory}, which would then hold "
+            "its examples twice. Leave split out, or write to another directory."
         )
     return dataclasses.replace(found, splits=dict.fromkeys([split], *found.splits.values()))

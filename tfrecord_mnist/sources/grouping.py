@@ -6,32 +6,33 @@ from collections.abc import Iterable
 import numpy as np
 
 from tfrecord_mnist import limits
-from tfrecord_mnist.format import decoding, schema
+from tfrecord_mnist.format import schema
 from tfrecord_mnist.sources import base
 from tfrecord_mnist.sources.base import Classes
+from tfrecord_mnist.store import labels
 
-# A sample is so many runs of so many neighbours.
-_RUNS, _RUN = 32, 16
-_OF_IMAGES = (*schema.IMAGE_KEYS, *schema.IMAGE_SHAPE_KEYS)
+# Fewer rises in a row than this may be chance.
+_LEAST_STEPS = 5
 
 
 def _single_values(batch: base.Batch) -> dict[str, list]:
-    """Returns the features that hold one integer or text, with None where an example has none."""
+    """Returns the features that hold one number or text, with None where an example has none."""
     if isinstance(batch, base.Images):
         return {}
-    if not isinstance(batch, base.Framed):
-        return {
-            key: each if isinstance(each, list) else each.tolist()
-            for key, each in batch.items()
-            if isinstance(each, list) or (each.ndim == 1 and each.dtype.kind in "iub")
-        }
-    found = {}
-    for key, column in (decoding.decode(batch.block) or {}).items():
-        plain = column.kind in ("int64", "bytes") and column.step_counts is None
-        if plain and column.counts.max() == 1 and key not in _OF_IMAGES:
-            values = iter(column.values.tolist())
-            found[key] = [next(values) if count == 1 else None for count in column.counts.tolist()]
-    return found
+    if isinstance(batch, base.Framed):
+        return labels.single_values(batch.block)
+    return {
+        key: each if isinstance(each, list) else each.tolist()
+        for key, each in batch.items()
+        if isinstance(each, list) or each.ndim == 1
+    }
+
+
+def _sample(split: base.Split) -> base.Batch:
+    starts, length = labels.sample_runs(range(len(split)), split.example_bytes)
+    runs = max(limits.block_records(split.example_bytes), 4)  # Fewer, of very large examples.
+    rows = starts[:: max(len(starts) // runs, 1), None] + np.arange(length)
+    return split.take(np.unique(np.minimum(rows, len(split) - 1)))
 
 
 def by_feature(split: base.Split, key: str) -> Classes:
@@ -46,15 +47,30 @@ def by_grouped_feature(split: base.Split) -> Classes | None:
     """Returns the classes of the feature with the fewest values by which a table is grouped."""
     if isinstance(split, base.Labelled):  # It has nothing but its labels to be grouped by.
         return None
-    runs = min(_RUNS, max(limits.block_records(split.example_bytes), 4))
-    starts = np.linspace(0, max(len(split) - _RUN, 0), runs).astype(np.int64)
-    rows = np.unique(np.minimum(starts[:, None] + np.arange(_RUN), len(split) - 1))
-    sample = {key: Classes.of([each]) for key, each in _single_values(split.take(rows)).items()}
-    sizes = {key: each.codes.max() for key, each in sample.items() if each.grouped}
+    sizes = {
+        key: len(set(values))
+        for key, values in _single_values(_sample(split)).items()
+        if key not in schema.IMAGE_SHAPE_KEYS
+        and float not in map(type, values)
+        and labels.are_grouped(values)
+    }
     if not sizes:
         return None
     classes = by_feature(split, min(sizes, key=sizes.__getitem__))
     return classes if classes.grouped else None
+
+
+def sorted_by_label(split: base.Split) -> bool:
+    """Tells whether a table's rows rise or fall with a label that is a number, such as a price."""
+    if isinstance(split, base.Labelled):
+        return False
+    batch = _sample(split)
+    if isinstance(batch, base.Framed) and batch.features.keys() & schema.IMAGE_KEYS:
+        return False
+    values = _single_values(batch)
+    label = next((values[key] for key in schema.LABEL_KEYS if key in values), [])
+    steps = np.diff([each for each in label if isinstance(each, int | float) and each == each])
+    return bool(np.count_nonzero(steps) >= _LEAST_STEPS and (steps.min() >= 0 or steps.max() <= 0))
 
 
 def draws(names: Iterable[bytes], seed: int) -> np.ndarray:

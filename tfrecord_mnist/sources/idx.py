@@ -52,6 +52,7 @@ def _array(path: str) -> arrays.Array:
     path = _unwrapped(path)
     head = content.head_of(path)
     if not starts_so(head):
+        content.refuse_unreadable(path)
         raise DataError(
             f"{path} is not an IDX file: it starts with {head[:8]!r}. Download it again."
         )

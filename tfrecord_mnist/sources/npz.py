@@ -34,6 +34,8 @@ def _readable(path: str) -> Iterator[None]:
     try:
         yield
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        if what := signatures.failed_download(content.head_of(path)):
+            raise signatures.download_again(path, what) from error
         raise DataError(
             f"{path} is cut off, damaged or no npz file ({error}). Download or save it again."
         ) from error
@@ -41,11 +43,8 @@ def _readable(path: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _archive(path: str) -> Iterator[zipfile.ZipFile]:
-    with storage.open_read(path) as file:
-        if what := signatures.failed_download(file.read(signatures.HEAD_BYTES)):
-            raise signatures.download_again(path, what)
-        with _readable(path), zipfile.ZipFile(file) as archive:
-            yield archive
+    with storage.open_read(path) as file, _readable(path), zipfile.ZipFile(file) as archive:
+        yield archive
 
 
 class _Member(content.Content):
@@ -77,7 +76,7 @@ def _array(path: str, archive: zipfile.ZipFile, member: str) -> arrays.Array:
             head
         )
     except ValueError as error:
-        raise DataError(f"{name} has no sound header. Save the file again.") from error
+        raise DataError(f"{name} has no valid header. Save the file again.") from error
     if dtype.kind not in "biufSU" or min(shape, default=0) < 0:
         what = "Python objects, which are never unpickled" if dtype.hasobject else dtype
         raise DataError(f"{name} holds {what}. Save it as an array of numbers.")

@@ -1,5 +1,6 @@
 """Class maps, which give each label a name. The splits of one data set share one."""
 
+import collections
 import os
 import re
 import shlex
@@ -15,7 +16,7 @@ ClassMap = dict[int, str]
 # Beside numbered class folders or flat files: a JSON object from label to class name.
 CLASS_NAMES_FILE = "class_names.json"
 LABEL_NUMBER = r"-?[0-9]{1,18}"
-_MERGE = "convert_to_tfrecords, given them all as --source, numbers their classes alike."
+_MERGE = "To number the classes alike, give them all to convert_to_tfrecords as one --source."
 
 
 class _Named(Protocol):
@@ -55,21 +56,33 @@ def shared(sets: Iterable[_Named], remedy: str = _MERGE) -> ClassMap:
     return merged(((each, each.class_names) for each in sets), remedy)
 
 
-def numbers_in(known: ClassMap, own: ClassMap) -> tuple[dict[int, int], ClassMap]:
-    """Returns what each of a split's own labels becomes in a known map, and the classes it adds.
+def _bare(name: str) -> str:
+    return re.sub(f"^{LABEL_NUMBER}_", "", name)
 
-    >>> numbers_in({0: "a", 1: "b", 2: "c"}, {0: "c", 1: "d", 2: "1_b"})
-    ({0: 2, 1: 3, 2: 1}, {3: 'd'})
+
+def numbers_in(known: ClassMap, own: ClassMap) -> tuple[dict[int, int], ClassMap]:
+    """Returns what each of a split's own labels becomes in a known map, and the map for both.
+
+    A class folder such as 1_b loses its number from its name only where no number is missing, so
+    either side may call that class "b" or "1_b".
+
+    >>> numbers_in({0: "a", 1: "b", 2: "5_c"}, {0: "c", 1: "d", 2: "1_b"})
+    ({0: 2, 1: 3, 2: 1}, {0: 'a', 1: 'b', 2: 'c', 3: 'd'})
     """
-    # Class folders such as 1_b keep their number only where none is missing.
     by_name = {f"{label}_{name}": label for label, name in known.items()}
     by_name |= {name: label for label, name in known.items()}
-    numbers, added, free = {}, {}, max(known) + 1
+    by_bare = {_bare(name): label for label, name in known.items()}
+    uses = [collections.Counter(map(_bare, each.values())) for each in (known, own)]
+    numbers, both, free = {}, dict(known), max(known, default=-1) + 1
     for label, name in sorted(own.items()):
-        if name not in by_name:
-            by_name[name], added[free], free = free, name, free + 1
+        bare = _bare(name)
+        alone = all(each[bare] == 1 for each in uses)
+        if alone and bare in (name, known[by_bare[bare]]):
+            by_name[name], both[by_bare[bare]] = by_bare[bare], bare
+        elif name not in by_name:
+            by_name[name], both[free], free = free, name, free + 1
         numbers[label] = label if known.get(label) == name else by_name[name]
-    return numbers, added
+    return numbers, both
 
 
 def as_text(name: str) -> str:

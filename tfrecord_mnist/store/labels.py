@@ -14,7 +14,7 @@ from tfrecord_mnist.store.survey import Tally
 _RUNS, _RUN, _RUN_OF_LARGE_RECORDS = 64, 8, 3
 _LARGE_RECORD_BYTES = 2**16
 # A compressed shard has to be read from its start, so a sample reaches only so far into them all.
-_MOST_INFLATED_BYTES = limits.PRELOAD_BYTES
+_MOST_DECOMPRESSED_BYTES = limits.PRELOAD_BYTES
 
 
 def tally(shards: ShardSet, key: str) -> Tally | None:
@@ -36,12 +36,35 @@ def tally(shards: ShardSet, key: str) -> Tally | None:
     return found
 
 
+def sample_runs(rows: range, record_bytes: float) -> tuple[np.ndarray, int]:
+    """Returns where the runs of neighbours in a sample start, and how long each is."""
+    length = _RUN if record_bytes < _LARGE_RECORD_BYTES else _RUN_OF_LARGE_RECORDS
+    last = max(rows.stop - length, rows.start)
+    return np.linspace(rows.start, last, _RUNS).astype(np.int64), length
+
+
+def single_values(block: framing.Block) -> dict[str, list]:
+    """Returns the features that hold one number or text, with None where a record has none."""
+    found = {}
+    for key, column in (decoding.decode(block) or {}).items():
+        plain = column.kind in ("int64", "float", "bytes") and column.step_counts is None
+        if plain and column.counts.max() == 1 and key not in schema.IMAGE_KEYS:
+            values = iter(column.values.tolist())
+            found[key] = [next(values) if count == 1 else None for count in column.counts.tolist()]
+    return found
+
+
+def are_grouped(values: list) -> bool:
+    """Tells whether equal values lie together. None and NaN do not count."""
+    hashes = [hash(each) for each in values if each is not None and each == each]
+    return bool(hashes) and Tally.of(np.array(hashes)).grouped
+
+
 def _sample(shards: ShardSet, rows: range) -> Iterator[framing.Block]:
     """Yields runs of neighbours from all over the rows, in order."""
-    length = _RUN if shards.mean_record_bytes < _LARGE_RECORD_BYTES else _RUN_OF_LARGE_RECORDS
-    starts = np.linspace(rows.start, max(rows.stop - length, rows.start), _RUNS).astype(np.int64)
+    starts, length = sample_runs(rows, shards.mean_record_bytes)
     by_shard = list(groups(shards.starts.searchsorted(starts, side="right") - 1))
-    reach = _MOST_INFLATED_BYTES / shards.mean_record_bytes / len(by_shard)
+    reach = _MOST_DECOMPRESSED_BYTES / shards.mean_record_bytes / len(by_shard)
     for number, which in by_shard:
         first, stop = shards.starts[number : number + 2].tolist()
         own, compressed = starts[which], shards.shards[number].entry.compression
@@ -60,8 +83,8 @@ def _sample(shards: ShardSet, rows: range) -> Iterator[framing.Block]:
             at += len(block)
 
 
-def _sample_tallies(shards: ShardSet, rows: range) -> Iterator[Tally]:
-    """Yields a sample's tally of each single value that the survey has none of, such as a text."""
+def _sampled_values(shards: ShardSet, rows: range) -> dict[str, list]:
+    """Returns a sample of each single value that the survey has no tally of, such as a text."""
     found: dict[str, list] = {
         key: []
         for key, each in shards.survey.features.items()
@@ -69,12 +92,10 @@ def _sample_tallies(shards: ShardSet, rows: range) -> Iterator[Tally]:
         and not (each.sequence or key in shards.survey.tallies or key in schema.IMAGE_KEYS)
     }
     for block in _sample(shards, rows) if found else ():
-        for key, column in (decoding.decode(block) or {}).items():
-            if key in found:
-                found[key] += [
-                    hash(each) for each in column.values.tolist() if each == each
-                ]  # No NaN.
-    return (Tally.of(np.array(hashes)) for hashes in found.values() if hashes)
+        values = single_values(block)
+        for key in found.keys() & values.keys():
+            found[key] += values[key]
+    return found
 
 
 def grouped(shards: ShardSet, key: str | None, rows: range) -> bool:
@@ -82,4 +103,4 @@ def grouped(shards: ShardSet, key: str | None, rows: range) -> bool:
     tallies = [tally(shards, key)] if key else shards.survey.tallies.values()
     if any(each and each.grouped for each in tallies):
         return True
-    return not key and any(each.grouped for each in _sample_tallies(shards, rows))
+    return not key and any(map(are_grouped, _sampled_values(shards, rows).values()))

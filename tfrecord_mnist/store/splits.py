@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError, first_few
@@ -22,6 +23,12 @@ def present(folder: str) -> list[str]:
     return [split for split in USUAL if file_of(split) in there]
 
 
+def to_score(folder: str) -> str:
+    """Returns "test", unless there is only a validation split, as class folders give."""
+    there = present(folder)
+    return VALIDATION if VALIDATION in there and TEST not in there else TEST
+
+
 def open_directory(folder: str) -> dict[str, ShardSet]:
     """Opens the usual splits that a folder has, and refuses class maps that disagree."""
     opened = {}
@@ -32,15 +39,25 @@ def open_directory(folder: str) -> dict[str, ShardSet]:
     return opened
 
 
-def split_of_folder(folder: str) -> str | None:
-    """Returns the split that a folder is named, if another's lies beside it.
+def _besides_split(name: str) -> list[str]:
+    return [word for word in re.findall("t10k|[a-z]+", name.lower()) if word not in SPLIT_WORDS]
 
-    A folder called "test" by itself is as likely to be where somebody tries things out.
+
+def split_of_folder(folder: str) -> str | None:
+    """Returns the split that a folder's name mentions, if its like for another lies beside it.
+
+    A folder called "test" by itself is as likely to be where somebody tries things out, and
+    test_project has nothing to do with training_notes.
     """
     parent, name = storage.split(folder)
-    own = SPLIT_WORDS.get(name.lower())
-    beside = {SPLIT_WORDS.get(each.lower()) for each in storage.list_folder(parent)} if own else ()
-    return own if set(beside) - {own, None} else None
+    own = names.split_mentioned(name)
+    for other in storage.list_folder(parent) if own else ():
+        words = _besides_split(name), _besides_split(other)
+        alike = words[0] == words[1] or not all(words)
+        mentions_another = names.split_mentioned(other) not in (own, None)
+        if alike and mentions_another and storage.is_folder(os.path.join(parent, other)):
+            return own
+    return None
 
 
 def split_in(path: str) -> str | None:

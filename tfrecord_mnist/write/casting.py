@@ -3,6 +3,8 @@
 import numpy as np
 import numpy.typing as npt
 
+from tfrecord_mnist.sources import base
+
 
 class LossyCast(ValueError):
     """A value would change. `index` is its place in the flattened input."""
@@ -33,3 +35,37 @@ def exactly(values: np.ndarray, dtype: npt.DTypeLike) -> np.ndarray:
         index = int(same.argmin())
         raise LossyCast(index, values.flat[index].item(), cast.dtype)
     return cast
+
+
+class ColumnDoesNotFit(ValueError):
+    """A column of a `Recast` split would change."""
+
+
+class Recast:
+    """A source's split in which some columns of numbers have other dtypes, given by key."""
+
+    def __init__(self, split: base.Split, dtypes: dict[str, str]) -> None:
+        self._split, self._dtypes, self.example_bytes = split, dtypes, split.example_bytes
+
+    @property
+    def classes(self) -> base.Classes | None:
+        return self._split.classes
+
+    def __len__(self) -> int:
+        return len(self._split)
+
+    def _column(self, key: str, values: object) -> object:
+        if not (isinstance(values, np.ndarray) and values.dtype.kind in "biuf"):
+            return values
+        try:
+            return exactly(values, self._dtypes.get(key, values.dtype))
+        except LossyCast as error:
+            raise ColumnDoesNotFit(
+                f"its {key!r} is {error.dtype}, which cannot hold the new value {error.value!r}"
+            ) from None
+
+    def take(self, rows: np.ndarray) -> base.Batch:
+        batch = self._split.take(rows)
+        if not isinstance(batch, dict):
+            return batch
+        return {key: self._column(key, values) for key, values in batch.items()}

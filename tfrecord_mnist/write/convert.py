@@ -2,27 +2,30 @@
 
 import collections
 import dataclasses
-import functools
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError, flag, none_or, whole_number
+from tfrecord_mnist.images.shapes import ImageSize
 from tfrecord_mnist.parallel import Progress
 from tfrecord_mnist.sources import base, detect, idx, tfrecords
-from tfrecord_mnist.store import finding, publishing
+from tfrecord_mnist.sources.binary import Label
+from tfrecord_mnist.sources.kinds import SourceType
+from tfrecord_mnist.store import finding, names, publishing
 from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
 from tfrecord_mnist.store.scanning import Summary
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.store.splits import file_of, split_in
 from tfrecord_mnist.write import beam, validation
-from tfrecord_mnist.write.digests import Contents
-from tfrecord_mnist.write.directory import Arriving, Directory
+from tfrecord_mnist.write.directory import Arriving, Directory, arriving
 from tfrecord_mnist.write.joining import Joining
 from tfrecord_mnist.write.parts import Part, Plan, plan_parts
 from tfrecord_mnist.write.shard_writer import ShardWriter
 from tfrecord_mnist.write.tasks import ShardTask
+from tfrecord_mnist.write.values import Compression, EngineName
 
 
 @dataclass(frozen=True)
@@ -44,21 +47,35 @@ class Conversion:
     notes: list[str]
 
 
-def _arriving(source: base.Source) -> Arriving:
-    writer = ShardWriter.checked("", 1, None, "numpy")
-
-    def contents(name: str) -> Contents:
-        task = ShardTask("", name, range(len(source.splits[name])), None)
-        return Contents(block for block, _ in task.blocks(source.splits, writer))
-
-    return {name: functools.cache(functools.partial(contents, name)) for name in source.splits}
+def _split_in_name(path: str) -> str | None:
+    """Returns the split that a source's name mentions, certain or not."""
+    folder, name = storage.split(path)
+    of_file = None if storage.is_folder(path) else os.path.basename(folder).lower()
+    return split_in(path) or names.split_mentioned(name) or names.SPLIT_WORDS.get(of_file or "")
 
 
-def _names_splits(source: Any, found: base.Source) -> bool:
+def _names_splits(source: finding.Files | None, found: base.Source) -> bool:
     """Tells whether a source says which splits it has, rather than count as training data."""
     if source is None or list(found.splits) != [TRAIN]:
         return True
-    return all(map(split_in, finding.absolute_paths(source)))
+    return all(split_in(path) == TRAIN for path in finding.absolute_paths(source))
+
+
+def _doubts(source: finding.Files, old: Directory, new: Arriving, overwrite: bool) -> list[str]:
+    """Returns a note if training data is named like another split; raises if it replaces other."""
+    for path in finding.absolute_paths(source) if list(new) == [TRAIN] else ():
+        if (split := _split_in_name(path)) in (None, TRAIN):
+            continue
+        replaces = TRAIN in old.manifests and not overwrite
+        if replaces and 2 * old.contents(TRAIN).found_in(new[TRAIN]()).sum() <= len(
+            old.contents(TRAIN)
+        ):
+            raise FileExistsError(
+                f"{path} may be a {split} split, or new training data that replaces "
+                f"{old.path(TRAIN)}. Say which with --split {split} or --split train."
+            )
+        return [f"Took {path} as training data. If it is a {split} split, pass --split {split}."]
+    return []
 
 
 def _validation_size(
@@ -73,10 +90,10 @@ def _validation_size(
         raise ValueError(
             f"There is no training split in {source.description}. Leave validation_size out."
         )
-    if asked and TRAIN in source.in_place and VALIDATION in old.manifests:
+    if asked and TRAIN in source.in_place and VALIDATION in old.manifests.keys() - source.in_place:
         raise ValueError(
             f"A new validation split would replace the one in {old.folder}, whose examples would "
-            "be lost. Leave validation_size out, or write to another directory."
+            "be lost. Leave validation_size out, or name the whole directory as the source."
         )
     if asked is not None:
         return asked
@@ -90,7 +107,9 @@ def _validation_size(
 def _outdated(
     old: Directory, source: base.Source, parts: dict[str, Part], new: Arriving
 ) -> list[str]:
-    """Returns the validation split, if it was cut from a training set that gives way to another."""
+    """Returns the validation split, if it went back into train or its training set is replaced."""
+    if VALIDATION in source.in_place - parts.keys():
+        return [VALIDATION]
     replaced = TRAIN in parts and TRAIN not in source.in_place and VALIDATION not in parts
     goes = replaced and old.validation_was_cut and not old.keeps_cut(new[TRAIN]())
     return [VALIDATION] if goes else []
@@ -132,7 +151,7 @@ def _write(
     parts: dict[str, Part],
     writer: ShardWriter,
     publication: publishing.Publication,
-    on_beam: Any,
+    on_beam: object,
     progress: Progress | None,
 ) -> dict[str, publishing.Written]:
     plan = {
@@ -175,20 +194,35 @@ def _class_counts(
 
 def convert(
     directory: storage.PathLike,
-    source: Any = None,
+    source: finding.Files | None = None,
     validation_size: float | None = None,
     *,
-    split: str | None = None,
+    split: Literal["train", "validation", "test"] | None = None,
     overwrite: bool = False,
     num_shards: int = 1,
-    compression: str | None = None,
-    engine: str = "auto",
+    compression: Compression = None,
+    engine: EngineName = "auto",
     shuffle: bool | None = None,
     seed: int = 0,
     beam_pipeline_options: str | Sequence[str] | None = None,
     progress: Progress | None = None,
     source_progress: Progress | None = None,
-    **source_options: Any,
+    source_type: SourceType | None = None,
+    source_url: str | Sequence[str] | None = None,
+    cache_dir: storage.PathLike | None = None,
+    image_size: ImageSize = None,
+    depth: Literal[1, 3] | None = None,
+    encoding: Literal["auto", "raw", "original", "png", "jpeg"] | None = None,
+    skip_bad: bool | None = None,
+    record_defaults: str | Sequence[object] | Mapping[str, object] | None = None,
+    header: bool | None = None,
+    label_column: str | None = None,
+    as_table: bool | None = None,
+    shape: ImageSize = None,
+    header_bytes: int | None = None,
+    label_bytes: int | None = None,
+    label: Label | None = None,
+    planar: bool | None = None,
 ) -> Conversion:
     """Converts a source to train.tfrecords, validation.tfrecords and test.tfrecords.
 
@@ -196,25 +230,50 @@ def convert(
     stays if it belongs with them, and else stops the run. An error leaves the directory as it was.
 
     Args:
-        directory: Where to write.
-        source: A path, a glob, a list of them, or a catalogue name. By default, the IDX files in
+        directory: The folder to write to.
+        source: A path, a glob, a list of them, or a catalogue name. The default is the IDX files in
             `directory` if there are any, and else the bundled MNIST; those replace nothing but an
             earlier conversion of either.
         validation_size: How many examples, or what fraction, to take from the training set; 0 for
-            none. By default 5,000 or a tenth, whichever is less, unless the source has its own.
-        split: What a source of one split is: "train", "validation" or "test".
+            none. The default is 5,000 or a tenth, whichever is less, unless the source has its own.
+        split: Says which split a source of one split is.
         overwrite: Whether to replace the whole set that the directory holds.
-        num_shards: Files per split.
-        compression: "gzip", "zlib" or None.
-        engine: "numpy", "tensorflow", or "auto": NumPy unless the directory has a scheme.
+        num_shards: The number of files per split.
+        compression: Compresses each file.
+        engine: Chooses the writer. "auto" is NumPy, or TensorFlow if the directory is a URL.
         shuffle: True shuffles every split and False none. By default, the training set is shuffled
-            if it is grouped by class.
+            if it is grouped or sorted by its label.
         seed: Fixes that shuffle, and which examples go to validation.
-        beam_pipeline_options: Such as "runner=FnApiRunner,direct_num_workers=2", to write the
-            shards on Apache Beam.
-        progress: Called with the number of examples written so far, and their total.
-        source_progress: Likewise for any work before that, such as a download or checking images.
-        **source_options: For particular kinds of source; see docs/converting.md.
+        beam_pipeline_options: Writes the shards on Apache Beam, with options such as
+            "runner=FnApiRunner,direct_num_workers=2".
+        progress: Is called with the number of examples written so far, and their total.
+        source_progress: Is called likewise for earlier work, such as a download or checking images.
+        source_type: Says what the source is, if its names do not. Each option below is for some
+            kinds of source, as docs/converting.md describes, and is an error with any other.
+        source_url: Your own mirrors of a set in the catalogue.
+        cache_dir: The folder that keeps downloads.
+        image_size: Scales image files to this size.
+        depth: Stores image files as grey (1) or colour (3).
+        encoding: Says how image files are stored.
+        skip_bad: Whether to skip and list unreadable image files, rather than stop.
+        record_defaults: Fills the empty cells of a CSV table, and sets each column's type.
+        header: Whether the first row of a CSV file names the columns.
+        label_column: The label in CSV rows of pixels: a column's name, "first" or "last".
+        as_table: Whether to store a feature per CSV column, even if they look like pixels.
+        shape: The shape of one image in fixed-length records, or in flat rows of CSV, IDX or npz.
+        header_bytes: How many bytes to skip at the start of a file of fixed-length records.
+        label_bytes: How many bytes of each such record are its label.
+        label: Says how to read several label bytes.
+        planar: Whether such records hold their colours channel by channel.
+
+    Returns:
+        The splits that were written, their classes, and notes on what was skipped or replaced.
+
+    Raises:
+        DataError: The source is damaged, or is not what it should be.
+        ValueError: An argument is wrong, or does not apply to this source.
+        FileExistsError: An older split would be lost, or would stay and may not belong.
+        OSError: A file is missing, or cannot be read or written.
     """
     folder = storage.absolute(directory)
     writer = ShardWriter.checked(folder, num_shards, compression, engine)
@@ -230,12 +289,33 @@ def convert(
 
     publishing.recover(folder)  # The source may be this very folder.
     found = detect.open_source(
-        source, folder, source_progress or (lambda done, total: None), split=split, **source_options
+        source,
+        folder,
+        source_progress or (lambda done, total: None),
+        split=split,
+        cuts_validation=size is not None,
+        source_type=source_type,
+        source_url=source_url,
+        cache_dir=cache_dir,
+        image_size=image_size,
+        depth=depth,
+        encoding=encoding,
+        skip_bad=skip_bad,
+        record_defaults=record_defaults,
+        header=header,
+        label_column=label_column,
+        as_table=as_table,
+        shape=shape,
+        header_bytes=header_bytes,
+        label_bytes=label_bytes,
+        label=label,
+        planar=planar,
     )
     if not found.splits or not all(map(len, found.splits.values())):
         raise DataError(f"A split of {found.description} has no examples. Check the source.")
 
-    old, new = Directory(folder), _arriving(found)
+    old, new = Directory(folder), arriving(found)
+    doubts = [] if source is None or split else _doubts(source, old, new, overwrite)
     joining = Joining(old, found, new, stated=bool(split), named=_names_splits(source, found))
     size = _validation_size(found, size, old, None if overwrite else joining)
     plan = plan_parts(found, size, shuffle, seed)
@@ -244,7 +324,7 @@ def convert(
     staying = [name for name in others if name not in removed]
     if source is None and not overwrite:
         going = [name for name in old.manifests if name not in staying]
-        old.require_earlier_conversion(going, [new, _arriving(idx.open_mnist())])
+        old.require_earlier_conversion(going, [new, arriving(idx.open_mnist())])
     found, parts = joining.joined(staying), plan.parts
     if TRAIN in staying and (whole := _train_made_whole(old, found, new)):
         found = dataclasses.replace(found, splits={TRAIN: whole, **found.splits})
@@ -255,5 +335,5 @@ def convert(
         written = _write(found, parts, writer, publication, on_beam, progress)
         old.settle(publication, parts, removed, found.class_names)
     counts = _class_counts(written, found.class_names, plan)
-    notes = found.notes + plan.notes + old.notes(parts, removed)
+    notes = found.notes + doubts + plan.notes + old.notes(parts, removed)
     return Conversion(found.description, written, found.class_names, counts, notes)

@@ -9,18 +9,30 @@ import os
 import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import framing
-from tfrecord_mnist.store import manifest, names
+from tfrecord_mnist.sources import base
+from tfrecord_mnist.store import finding, manifest, splits
 from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
 from tfrecord_mnist.store.publishing import Publication
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.store.splits import file_of
 from tfrecord_mnist.write.digests import Contents, same_examples
+from tfrecord_mnist.write.shard_writer import ShardWriter
+from tfrecord_mnist.write.tasks import ShardTask
 
 # The contents of a source's splits, by name, each read when it is first asked for.
 Arriving = dict[str, Callable[[], Contents]]
+
+
+def arriving(source: base.Source) -> Arriving:
+    writer = ShardWriter.checked("", 1, None, "numpy")
+
+    def contents(name: str) -> Contents:
+        task = ShardTask("", name, range(len(source.splits[name])), None)
+        return Contents(block for block, _ in task.blocks(source.splits, writer))
+
+    return {name: functools.cache(functools.partial(contents, name)) for name in source.splits}
 
 
 class Directory:
@@ -28,18 +40,18 @@ class Directory:
 
     Attributes:
         folder: Absolute.
-        manifests: By the name of each split that is there; None if it has no valid one.
+        manifests: By the name of each split that is there; None if it has no valid one. A
+            split whose shards were all deleted is gone, and `settle` removes what is left of it.
     """
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        there = {owner for name in storage.list_folder(folder) for owner in names.owners(name)}
-        self.manifests: dict[str, manifest.Manifest | None] = {
-            split: None for split in (TRAIN, VALIDATION, TEST) if file_of(split) in there
-        }
-        for split in self.manifests:
+        self._found: dict[str, manifest.Manifest | None] = dict.fromkeys(splits.present(folder))
+        for split in self._found:
             with contextlib.suppress(DataError):
-                self.manifests[split] = manifest.load(folder, file_of(split))
+                self._found[split] = manifest.load(folder, file_of(split))
+        with_shards = finding.splits_in(folder)
+        self.manifests = {k: each for k, each in self._found.items() if file_of(k) in with_shards}
         self._damaged: set[str] = set()
         self.contents = functools.cache(lambda split: Contents(self._blocks(split)))
 
@@ -103,10 +115,10 @@ class Directory:
         class_names: dict[int, str] | None = None,
     ) -> None:
         """Has a publication remove some splits, and extend the class maps of those that stay."""
-        for split in (each for each in (TRAIN, VALIDATION, TEST) if each not in written):
-            described = self.manifests.get(split)
+        for split in (each for each in splits.USUAL if each not in written):
+            described = self._found.get(split)
             publication.expect(file_of(split), described)
-            if split in removed:
+            if split in removed or split in self._found.keys() - self.manifests.keys():
                 publication.remove(file_of(split))
             elif described and class_names and described.class_names != class_names:
                 publication.rename_classes(file_of(split), described, class_names)

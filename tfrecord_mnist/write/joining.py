@@ -7,13 +7,16 @@ from tfrecord_mnist.format.schema import LABEL_KEYS
 from tfrecord_mnist.sources import base
 from tfrecord_mnist.sources.relabelling import Relabelled
 from tfrecord_mnist.store import class_maps
+from tfrecord_mnist.store.names import TRAIN, VALIDATION
 from tfrecord_mnist.store.splits import file_of
+from tfrecord_mnist.write.casting import ColumnDoesNotFit, Recast
 from tfrecord_mnist.write.digests import Contents
-from tfrecord_mnist.write.directory import Arriving, Directory
+from tfrecord_mnist.write.directory import Arriving, Directory, arriving
 
 # Published sets have some examples in two splits. A set that was split anew has most there.
 _MOST_SHARED = 1 / 3
 _SAY_TRAIN = "if it is the training split that goes with it, pass --split train"
+_ONE_RUN = "to give all splits one dtype, name all their files as the source of one run"
 
 
 def _classes(contents: Contents, class_names: dict[int, str]) -> dict[int, str]:
@@ -23,8 +26,38 @@ def _classes(contents: Contents, class_names: dict[int, str]) -> dict[int, str]:
     return {label: class_names.get(label, str(label)) for label in sorted(labels) if label >= 0}
 
 
-def _listed(classes: dict[int, str]) -> str:
-    return first_few(classes.values())
+def _differing(theirs: dict[int, str], ours: dict[int, str], numbers: dict[int, int]) -> str:
+    """Names the classes that only one side has, given what each of our labels is among theirs."""
+    matched = set(numbers.values())
+    only = {
+        "it has": [name for label, name in theirs.items() if label not in matched],
+        "the source has": [name for label, name in ours.items() if numbers[label] not in theirs],
+    }
+    parts = [f"only {who} the classes {first_few(some)}" for who, some in only.items() if some]
+    return ", and ".join(parts) or "the two number their classes differently"
+
+
+def _features(contents: Contents) -> dict[str, tuple[str, tuple[int | None, ...]]]:
+    """Returns the kind and shape of all but the label."""
+    found = contents.survey.features.items()
+    return {key: (each.kind, each.shape) for key, each in found if key not in LABEL_KEYS}
+
+
+def _in_dtypes_of(old: Directory, source: base.Source) -> base.Source:
+    """Returns a table's splits in the dtypes of an older split that would stay beside them."""
+    cut_anew = [VALIDATION] if TRAIN in source.splits and old.validation_was_cut else []
+    for split, described in old.manifests.items():
+        if (
+            described
+            and not described.survey.image_key
+            and split not in (*source.splits, *cut_anew)
+        ):
+            dtypes = {
+                k: each.dtype for k, each in described.survey.features.items() if each.numeric
+            }
+            splits = {name: Recast(each, dtypes) for name, each in source.splits.items()}
+            return dataclasses.replace(source, splits=dict(splits))
+    return source
 
 
 class Joining:
@@ -47,8 +80,9 @@ class Joining:
         stated: bool,
         named: bool,
     ) -> None:
-        self._old, self._source, self._stated = old, source, stated
-        self._named = stated or named
+        self._old, self._given, self._stated, self._named = old, source, stated, stated or named
+        self._source = _in_dtypes_of(old, source)
+        new = new if self._source is source else arriving(self._source)
         self._new = {name: each for name, each in new.items() if name not in source.in_place}
 
     def _other_form(self, old: Contents, new: Contents) -> str | None:
@@ -56,10 +90,18 @@ class Joining:
             return "only one of the two holds images"
         if old.image_shape and new.image_shape and old.image_shape != new.image_shape:
             own, other = ("x".join(map(str, each.image_shape or ())) for each in (old, new))
-            return f"its images are {own}, and the new ones {other}"
-        own_keys, other_keys = (each.survey.features.keys() - {*LABEL_KEYS} for each in (old, new))
-        if own_keys and other_keys and own_keys.isdisjoint(other_keys):
-            return "they have no feature in common"
+            files = all(isinstance(each, base.Named) for each in self._given.splits.values())
+            hint = f"; --image_size {own} scales them to match"
+            can_match = files and old.image_shape[2] in (1, 3)
+            return f"its images are {own}, and the new ones {other}{hint if can_match else ''}"
+        theirs, ours = _features(old).keys(), _features(new).keys()
+        least = 1 if old.survey.image_key else len(theirs | ours) / 2
+        if theirs and ours and len(theirs & ours) < least:
+            return f"only one of the two has the features {first_few(sorted(theirs ^ ours))}"
+        for key, feature in old.survey.features.items():
+            kinds = feature.kind, new.survey.features.get(key, feature).kind
+            if kinds[0] != kinds[1] and "none" not in kinds:
+                return f"its {key!r} is stored as {kinds[0]}, and the new as {kinds[1]}; {_ONE_RUN}"
         return None
 
     def _other_classes(self, split: str, new: Contents) -> str | None:
@@ -67,8 +109,8 @@ class Joining:
         theirs, ours = known or _classes(self._old.contents(split), {}), _classes(new, own)
         if not theirs or not ours:
             return None
-        numbers, added = class_maps.numbers_in(theirs, ours)
-        differ = f"its classes are {_listed(theirs)}, and the new ones {_listed(ours)}"
+        numbers, both = class_maps.numbers_in(theirs, ours)
+        added, differ = both.keys() - theirs.keys(), _differing(theirs, ours, numbers)
         if added and bool(known) != bool(own):
             # Only one side has names, so nothing shows that its numbers mean the same.
             named, plain = (known, ours) if known else (own, theirs)
@@ -100,9 +142,18 @@ class Joining:
             return None
         if shared:
             return f"{what}; {_SAY_TRAIN}"
-        if (old.image_shape, old.image_forms) != (new.image_shape, new.image_forms):
-            return f"the source may hold the same images, stored in another form; {_SAY_TRAIN}"
+        if not self._comparable(old, new):
+            return f"the source may hold the same examples in another form; {_SAY_TRAIN}"
         return None
+
+    def _comparable(self, old: Contents, new: Contents) -> bool:
+        """Tells whether an example that is in both would have the same bytes in both."""
+        forms = [(each.image_shape, each.image_forms, _features(each)) for each in (old, new)]
+        if forms[0][:2] != forms[1][:2] or not (old.image_forms or forms[0] == forms[1]):
+            return False
+        if TRAIN in self._old.manifests and self._old.is_intact(TRAIN):
+            return bool(new.found_in(self._old.contents(TRAIN)).any())
+        return new.image_forms <= {"raw"}  # An image file changes whenever it is saved again.
 
     def objection(self, split: str) -> str | None:
         """Returns why one of the directory's splits may not belong with the new ones, if so."""
@@ -112,7 +163,10 @@ class Joining:
             return "it is empty or damaged"
         old = self._old.contents(split)
         for contents in self._new.values():
-            new = contents()
+            try:
+                new = contents()
+            except ColumnDoesNotFit as error:
+                return f"{error}; {_ONE_RUN}"
             if reason := (
                 self._other_form(old, new)
                 or self._other_classes(split, new)
@@ -122,7 +176,9 @@ class Joining:
         return None
 
     def joined(self, staying: list[str]) -> base.Source:
-        """Returns the source under the class map of the splits that stay, or raises."""
+        """Returns the source under the class map and dtypes of the splits that stay, or raises."""
+        if not staying:
+            return self._given
         notes = []
         for split in staying:
             if reason := self.objection(split):
@@ -135,7 +191,8 @@ class Joining:
                 if shared := int(new().found_in(self._old.contents(split)).sum()):
                     notes.append(f"{shared:,} examples of {name} are also in {file_of(split)}.")
         source = dataclasses.replace(self._source, notes=self._source.notes + notes)
-        known = class_maps.merged((self._old.path(s), self._old.class_names(s)) for s in staying)
+        maps = ((self._old.path(split), self._old.class_names(split)) for split in staying)
+        known = class_maps.merged(maps, class_maps.renumber_in_place(self._old.folder))
         return self._relabelled(source, known) if known else source
 
     def _relabelled(self, source: base.Source, known: dict[int, str]) -> base.Source:
@@ -143,14 +200,14 @@ class Joining:
         for new in () if own else self._new.values():
             # Folders called 1 and 2 are numbers alone, but names beside a folder called x.
             own = own | {k: v for k, v in _classes(new(), {}).items() if v in known.values()}
-        numbers, added = class_maps.numbers_in(known, own)
+        numbers, both = class_maps.numbers_in(known, own)
         splits, notes = source.splits, []
         if any(label != number for label, number in numbers.items()):
-            splits = {name: Relabelled(split, numbers) for name, split in splits.items()}
+            splits = {name: Relabelled(split, {0: numbers}) for name, split in splits.items()}
             notes.append("The classes are numbered as in the splits that stay.")
-        if added:
+        if added := {label: name for label, name in both.items() if label not in known}:
             listed = first_few((f"{name} is {label}" for label, name in added.items()), 10)
             notes.append(f"New classes: {listed}.")
         return dataclasses.replace(
-            source, splits=splits, class_names=known | added, notes=source.notes + notes
+            source, splits=splits, class_names=both, notes=source.notes + notes
         )

@@ -44,14 +44,20 @@ class Plan:
 
 
 def _cut(
-    train: base.Split, classes: base.Classes | None, size: validation.Size, seed: int
+    train: base.Split,
+    classes: base.Classes | None,
+    size: validation.Size,
+    seed: int,
+    *,
+    at_random: bool,
 ) -> validation.Cut:
-    """Cuts named files by their names, grouped data class by class, and other data at N."""
+    """Cuts named files by their names, grouped data class by class, and mixed data at N."""
     names = train.file_names() if isinstance(train, base.Named) and size != 0 else None
+    labels = classes.codes if classes and (names or classes.grouped) else None
     return validation.cut(
         len(train),
         size,
-        labels=classes.codes if classes and (names or classes.grouped) else None,
+        labels=np.zeros(len(train), np.int8) if at_random else labels,
         draws=grouping.draws(names, seed) if names else None,
         seed=seed,
     )
@@ -71,19 +77,19 @@ def plan_parts(source: base.Source, size: validation.Size, shuffle: bool | None,
     parts, classes = {}, None
     if train := source.splits.get(TRAIN):
         classes = train.classes
-        if shuffle is None and classes and classes.grouped:
-            seeds[TRAIN] = seed
-            notes.append(
-                f"The training data was grouped by class, so it was shuffled with seed {seed}."
-            )
-        if classes is None and validation.number_of(size, len(train)):
+        grouped = bool(classes and classes.grouped)
+        in_order = not grouped and grouping.sorted_by_label(train)
+        if shuffle is None and (grouped or in_order):
+            seeds[TRAIN], how = seed, "grouped by class" if grouped else "sorted by its label"
+            notes.append(f"The training data was {how}, so it was shuffled with seed {seed}.")
+        if classes is None and not in_order and validation.number_of(size, len(train)):
             classes = grouping.by_grouped_feature(train)
         if classes and classes.key:
             notes.append(
                 f"The rows are grouped by {classes.key!r}, so the validation split takes a share "
                 "of each group."
             )
-        cut = _cut(train, classes, size, seed)
+        cut = _cut(train, classes, size, seed, at_random=in_order)
         for name, rows in {VALIDATION: cut.validation, TRAIN: cut.train}.items():
             if len(rows):
                 parts[name] = Part(TRAIN, _places(rows, len(train), seeds[TRAIN]), seeds[TRAIN])

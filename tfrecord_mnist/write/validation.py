@@ -81,21 +81,17 @@ def cut(
         seed: Fixes those default draws.
     """
     wanted = number_of(size, count)
-    if wanted and wanted >= count:
-        raise ValueError(
-            f"validation_size asks for {wanted:,} examples, but the training set has {count:,}. "
-            f"Choose from 0 to {count - 1:,}."
-        )
-    if not wanted or (labels is None and draws is None):
+    if not wanted or (wanted < count and labels is None and draws is None):
         return Cut(range(wanted), range(wanted, count))
     if draws is None:
         draws = permutation.shuffled(np.arange(count), count, seed, 1)
     spare = _by_class(np.zeros(count, np.int8) if labels is None else labels, draws)
     if wanted > len(spare) and size is not None:
+        kept = count - len(spare)
+        why = f", and each of its {kept:,} classes has to keep one" if kept > 1 else ""
         raise ValueError(
-            f"validation_size asks for {wanted:,} examples, but each of the "
-            f"{count - len(spare):,} classes has to keep one for training. Choose from 0 to "
-            f"{len(spare):,}."
+            f"validation_size asks for {wanted:,} examples, but the training set has {count:,}"
+            f"{why}. Choose from 0 to {len(spare):,}."
         )
     held = np.zeros(count, bool)
     held[spare[:wanted]] = True

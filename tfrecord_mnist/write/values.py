@@ -5,9 +5,10 @@ import math
 import re
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+import numpy.typing as npt
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.sources import base
@@ -23,6 +24,8 @@ from tfrecord_mnist.write.feature_columns import FeatureColumns
 from tfrecord_mnist.write.image_columns import as_labels, as_pixels, image_shape
 from tfrecord_mnist.write.shard_writer import Encoded, ShardWriter
 
+Compression = Literal["gzip", "zlib"] | None
+EngineName = Literal["auto", "numpy", "tensorflow"]
 ClassNames = Mapping[int, str] | Iterable[str] | None
 
 
@@ -88,30 +91,10 @@ def _write_shards(
     return writer.write((publication.staged(name), blocks(rows)) for name, rows in plan)
 
 
-def write_images(
-    path: storage.PathLike,
-    images: Any,
-    labels: Any,
-    *,
-    num_shards: int = 1,
-    compression: str | None = None,
-    engine: str = "auto",
-    class_names: ClassNames = None,
-) -> Written:
-    """Writes images as Examples with height, width, depth, label and image_raw, in order.
-
-    Args:
-        path: The split, such as "data/train.tfrecords". An older one is replaced whole.
-        images: `[count, height, width]` or `[count, height, width, depth]`, or a list of images
-            of any sizes: uint8, or values that become uint8 without loss.
-        labels: A whole number per image, or None for unlabelled images.
-        num_shards: How many files to spread the records over, evenly and in order.
-        compression: "gzip", "zlib" or None.
-        engine: "numpy", "tensorflow", or "auto": NumPy unless the path has a scheme.
-        class_names: A list, or a dict by label, to keep in the manifest.
-    """
-    (folder, split), by_label = _target(path), _by_label(class_names)
-    writer = ShardWriter.checked(folder, num_shards, compression, engine)
+def _image_blocks(
+    images: Any, labels: np.ndarray | None, writer: ShardWriter
+) -> tuple[int, Callable[[range], Iterator[Encoded]]]:
+    """Returns the number of images, and a function that encodes a range of them."""
     shapes: Any = None
     if isinstance(images, list | tuple):
         images = list(map(np.asarray, images))
@@ -121,7 +104,6 @@ def write_images(
         # Anything with a shape, such as an HDF5 array, is sliced rather than loaded whole.
         images = images if hasattr(images, "shape") else np.asarray(images)
         sizes = math.prod(image_shape(tuple(images.shape[1:])))
-    labels = None if labels is None else as_labels(labels)
     if labels is not None and len(labels) != len(images):
         raise ValueError(
             f"There are {len(images):,} images but {len(labels):,} labels. Check that both "
@@ -138,8 +120,44 @@ def write_images(
                 batch = base.Images(pixels, some_labels, shapes[span])
             yield writer.encode(batch, span.stop - span.start, FeatureColumns())
 
+    return len(images), blocks
+
+
+def write_images(
+    path: storage.PathLike,
+    images: npt.ArrayLike,
+    labels: npt.ArrayLike | None,
+    *,
+    num_shards: int = 1,
+    compression: Compression = None,
+    engine: EngineName = "auto",
+    class_names: ClassNames = None,
+) -> Written:
+    """Writes images as Examples with height, width, depth, label and image_raw, in order.
+
+    Args:
+        path: The split, such as "data/train.tfrecords". An older one is replaced whole.
+        images: `[count, height, width]` or `[count, height, width, depth]`, or a list of images
+            of any sizes: uint8, or values that become uint8 without loss.
+        labels: A whole number per image, or None for unlabelled images.
+        num_shards: How many files to spread the records over, evenly and in order.
+        compression: Compresses each file.
+        engine: Chooses the writer. "auto" is NumPy, or TensorFlow if the path is a URL.
+        class_names: A list, or a dict by label, to keep in the manifest.
+
+    Returns:
+        The split's path, shards, count and size.
+
+    Raises:
+        ValueError: An argument is wrong, or a value cannot be stored without loss.
+        OSError: The files cannot be written, or a validation split that was cut from the
+            training set being replaced may overlap the new one.
+    """
+    (folder, split), by_label = _target(path), _by_label(class_names)
+    writer = ShardWriter.checked(folder, num_shards, compression, engine)
+    count, blocks = _image_blocks(images, None if labels is None else as_labels(labels), writer)
     with publishing(folder, name=split) as publication:
-        summaries = _write_shards(publication, writer, split, len(images), blocks)
+        summaries = _write_shards(publication, writer, split, count, blocks)
         return _add(publication, split, summaries, by_label)
 
 
@@ -195,12 +213,12 @@ def _write_stream(
 
 def write_features(
     path: storage.PathLike,
-    data: Mapping[str, Any] | Iterable[Mapping[str, Any]],
+    data: Mapping[str, object] | Iterable[Mapping[str, object]],
     *,
     pad_to: Mapping[str, int] | None = None,
     num_shards: int = 1,
-    compression: str | None = None,
-    engine: str = "auto",
+    compression: Compression = None,
+    engine: EngineName = "auto",
     class_names: ClassNames = None,
 ) -> Written:
     """Writes any features as Examples, in order. They come back with their dtype and shape.
@@ -212,9 +230,17 @@ def write_features(
         pad_to: For some keys, the length to which the first axis is padded with zeros. The true
             length is stored as `<key>_count`, and a longer value is an error.
         num_shards: How many files to spread the records over, evenly and in order.
-        compression: "gzip", "zlib" or None.
-        engine: "numpy", "tensorflow", or "auto": NumPy unless the path has a scheme.
+        compression: Compresses each file.
+        engine: Chooses the writer. "auto" is NumPy, or TensorFlow if the path is a URL.
         class_names: A list, or a dict by label, to keep in the manifest.
+
+    Returns:
+        The split's path, shards, count and size.
+
+    Raises:
+        ValueError: An argument is wrong, or a value cannot be stored without loss.
+        OSError: The files cannot be written, or a validation split that was cut from the
+            training set being replaced may overlap the new one.
     """
     (folder, split), by_label = _target(path), _by_label(class_names)
     writer = ShardWriter.checked(folder, num_shards, compression, engine)
