@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -124,14 +123,11 @@ def _staged(folder: str) -> Iterator[str]:
             f"{folder} already holds {first_few(there)}. Name a new or empty folder, so that "
             "no file is replaced and no older image is mixed in."
         )
-    staging = os.path.join(folder, _STAGING)
-    os.makedirs(staging)  # Of two exports at once, the second fails here.
+    os.makedirs(os.path.join(folder, _STAGING))  # Of two exports at once, the second fails here.
     try:
-        yield staging
-        for name in os.listdir(staging):
-            os.rename(os.path.join(staging, name), os.path.join(folder, name))
+        with storage.staged(folder, _STAGING) as staging:
+            yield staging
     finally:
-        shutil.rmtree(staging)
         if is_new:
             with contextlib.suppress(OSError):
                 os.rmdir(folder)  # Succeeds only if nothing was exported.

@@ -7,7 +7,7 @@ import numpy as np
 # Protobuf cannot hold a longer message.
 MAX_RECORD_BYTES = 2**31 - 1
 # Of one compressed file. Shards are usually 100 MB to 1 GB.
-MAX_INFLATED_BYTES = 64 * 2**30
+MAX_DECOMPRESSED_BYTES = 64 * 2**30
 # Height times width: a 16,384-pixel square.
 MAX_IMAGE_PIXELS = 2**28
 # Distinct keys in one set.

@@ -1,4 +1,4 @@
-"""File operations on local paths and, through `tf.io.gfile`, on paths with a scheme."""
+"""File operations on local paths and, through `tf.io.gfile`, on URLs."""
 
 import contextlib
 import errno
@@ -6,11 +6,24 @@ import glob as local_glob
 import io
 import os
 import re
+import secrets
 import shutil
+import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, Literal, cast
 
+import numpy as np
+
+from tfrecord_mnist import forking
+
 PathLike = str | os.PathLike[str]
+# Ranges that start in one such window are read together, unless they lie too far apart.
+_WINDOW_BYTES = 2**19
+# A system call takes as long as copying about this much from the page cache.
+_GAP_BYTES = 2**14
+# Reading fewer ranges together saves less than the NumPy calls cost.
+_FEWEST_JOINED = 8
 
 
 def has_scheme(path: str) -> bool:
@@ -19,7 +32,7 @@ def has_scheme(path: str) -> bool:
     >>> has_scheme("ram://data/train.tfrecords"), has_scheme("/tmp/data")
     (True, False)
     """
-    return re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*://", path) is not None
+    return "://" in path and re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*://", path) is not None
 
 
 def absolute(path: PathLike) -> str:
@@ -87,6 +100,125 @@ def read_spans(file: BinaryIO, starts: Iterable[int], lengths: Iterable[int]) ->
         return parts
     descriptor = file.fileno()
     return [os.pread(descriptor, length, start) for start, length in spans]
+
+
+def read_range(path: str, start: int, length: int) -> bytes:
+    """Returns one range of a file, which may come back short."""
+    if has_scheme(path):
+        with open_read(path) as file:
+            return read_spans(file, [start], [length])[0]
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.pread(descriptor, length, start)
+    finally:
+        os.close(descriptor)
+
+
+def _fill(file: BinaryIO, buffer: memoryview, start: int) -> None:
+    while buffer:
+        if isinstance(file, _RemoteReader):
+            file.seek(start)
+            count = file.readinto(buffer)
+        else:
+            count = os.preadv(file.fileno(), [buffer], start)
+        if not count:
+            raise EOFError
+        buffer, start = buffer[count:], start + count
+
+
+def _items(data: np.ndarray, size: int) -> np.ndarray:
+    """Returns a view whose element `i` is the `size` bytes from byte `i` on."""
+    return np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
+
+
+def read_into(
+    file: BinaryIO, starts: np.ndarray, lengths: np.ndarray, out: np.ndarray, targets: np.ndarray
+) -> None:
+    """Copies range `i` of a file to `out[targets[i]:]`, with one read for ranges that lie close.
+
+    Raises:
+        EOFError: The file ends too soon.
+    """
+    if not len(starts):
+        return
+    steps, view = lengths[:-1], out.data
+    if (np.diff(starts) == steps).all() and (np.diff(targets) == steps).all():
+        return _fill(file, view[targets[0] : targets[-1] + lengths[-1]], int(starts[0]))
+    order = starts.argsort()
+    starts, lengths, targets = starts[order], lengths[order], targets[order]
+    firsts = np.flatnonzero(np.diff(starts // _WINDOW_BYTES, prepend=-1))
+    counts = np.diff(firsts, append=len(starts))
+    spans = np.maximum.reduceat(starts + lengths, firsts) - starts[firsts]
+    close = (counts >= _FEWEST_JOINED) & (
+        spans <= np.minimum(counts * _GAP_BYTES, 2 * _WINDOW_BYTES)
+    )
+
+    alone = np.repeat(~close, counts)
+    for start, size, at in zip(
+        *(a[alone].tolist() for a in (starts, lengths, targets)), strict=True
+    ):
+        _fill(file, view[at : at + size], start)
+
+    scratch = np.empty(spans[close].max(initial=0), np.uint8)
+    places = starts - np.repeat(starts[firsts], counts)
+    equal = close.any() and (lengths == lengths[0]).all() and lengths[0]
+    if equal:
+        sources, sinks = _items(scratch, lengths[0]), _items(out, lengths[0])
+    for first, count, span in zip(
+        *(a[close].tolist() for a in (firsts, counts, spans)), strict=True
+    ):
+        _fill(file, window := scratch.data[:span], int(starts[first]))
+        some = slice(first, first + count)
+        if equal:
+            sinks[targets[some]] = sources[places[some]]
+        else:
+            ranges = (each[some].tolist() for each in (places, lengths, targets))
+            for place, size, at in zip(*ranges, strict=True):
+                view[at : at + size] = window[place : place + size]
+
+
+def read_ranges(file: BinaryIO, starts: np.ndarray, lengths: np.ndarray) -> bytes:
+    """Returns byte ranges end to end, or raises EOFError."""
+    out = np.empty(lengths.sum(), np.uint8)
+    read_into(file, starts, lengths, out, lengths.cumsum() - lengths)
+    return out.tobytes()
+
+
+class Spool:
+    """A nameless temporary file, for what would otherwise fill memory or be worked out twice.
+
+    It is made on first use, and a pickled copy is empty.
+    """
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._file: BinaryIO | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Spool, ()
+
+    @property
+    def file(self) -> BinaryIO:
+        if self._file is None:
+            with forking.held_off:  # tempfile has a lock of its own.
+                self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+        return self._file
+
+    def append(self, data: bytes | memoryview) -> None:
+        rest = memoryview(data).cast("B")
+        try:
+            while rest:
+                written = self.file.write(rest)
+                self.size, rest = self.size + written, rest[written:]
+        except OSError as error:
+            raise OSError(
+                f"Cannot write a temporary file in {tempfile.gettempdir()}: {error.strerror}. "
+                "Set TMPDIR to a folder with room for the unpacked data."
+            ) from error
+
+    def read(self, starts: np.ndarray, lengths: np.ndarray) -> bytes:
+        return read_ranges(self.file, starts, lengths)
 
 
 def read_bytes(path: str) -> bytes:
@@ -240,3 +372,22 @@ def remove_folder(path: str) -> None:
                 gfile.rmtree(path)
         else:
             shutil.rmtree(path)
+
+
+@contextlib.contextmanager
+def staged(folder: str, name: str | None = None) -> Iterator[str]:
+    """Gives a place to write to, whose contents move up into the folder only if all goes well.
+
+    Args:
+        folder: Is made if need be.
+        name: Of that place. A fixed name lets the next run clear what a killed one left. Without
+            one, any number of writers can work at once.
+    """
+    staging = os.path.join(folder, name or f"_partial-{secrets.token_hex(8)}")
+    make_folders(staging)
+    try:
+        yield staging
+        for each in list_folder(staging):
+            replace(os.path.join(staging, each), os.path.join(folder, each))
+    finally:
+        remove_folder(staging)

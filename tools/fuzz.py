@@ -21,7 +21,7 @@ import atheris
 import numpy as np
 
 with atheris.instrument_imports(include=["tfrecord_mnist"]):
-    from tfrecord_mnist.check import inflating, salvage
+    from tfrecord_mnist.check import damaged_compression, salvage
     from tfrecord_mnist.errors import DataError
     from tfrecord_mnist.format import decoding, framing, protos, values
     from tfrecord_mnist.format.strings import Strings
@@ -65,7 +65,7 @@ def fuzz_framing(data: bytes, folder: Path) -> None:
     blocks = [each for each in found if isinstance(each, framing.Block)]
     stretches = [each for each in found if isinstance(each, salvage.Stretch)]
     assert all(framing.first_damaged(block) is None for block in blocks)
-    if inflating.likely_compression(str(path)) is None:
+    if damaged_compression.likely_compression(str(path)) is None:
         kept, lost = sum(len(b.data) for b in blocks), sum(each.length for each in stretches)
         assert kept + lost == len(stream)
         try:
@@ -97,7 +97,7 @@ def fuzz_decoder(data: bytes, folder: Path) -> None:
                 values.batch_of(columns, survey.features, 16)
             values.batch_of(protos.decode(parts), survey.features, len(parts))
         except DataError as error:
-            raise AssertionError("sound records were refused") from error
+            raise AssertionError("valid records were refused") from error
 
 
 def fuzz_idx(data: bytes, folder: Path) -> None:

@@ -20,7 +20,7 @@ def run(capsys):
 
 def test_verify_exits_with_1_until_the_file_is_repaired(path, run):
     write_numbered(path, 10)
-    assert run("verify", path) == (0, "Sound: 10 records in 1 file.\n")
+    assert run("verify", path) == (0, "Valid: 10 records in 1 file.\n")
     size = path.stat().st_size // 10
     flip(path, 2 * size + 30)
 

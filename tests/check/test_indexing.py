@@ -74,7 +74,7 @@ def test_a_bad_index_is_not_believed_and_is_rebuilt_under_the_same_manifest(path
     assert contents(path.parent) == before
 
 
-def test_a_sound_manifest_of_ours_is_left_alone(path):
+def test_a_valid_manifest_of_ours_is_left_alone(path):
     tm.write_features(path, {"m": np.zeros((3, 2, 2), np.int8)}, class_names=["kept"])
     before = contents(path.parent)
 

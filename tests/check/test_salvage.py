@@ -166,10 +166,10 @@ NOISY = [b"%d" % number + random.Random(number).randbytes(20) * 3 for number in 
 
 
 def inflatable(data, window_bits):
-    inflater, out = zlib.decompressobj(window_bits), b""
+    decompressor, out = zlib.decompressobj(window_bits), b""
     try:
         for at in range(len(data)):
-            out += inflater.decompress(data[at : at + 1])
+            out += decompressor.decompress(data[at : at + 1])
     except zlib.error:
         pass
     return out
@@ -177,7 +177,7 @@ def inflatable(data, window_bits):
 
 @pytest.mark.parametrize(("deflate", "window_bits"), [(gzip.compress, 31), (zlib.compress, 15)])
 @pytest.mark.parametrize("harm", ["flip", "zero", "delete", "cut"])
-def test_all_that_can_be_inflated_is_kept(walk, deflate, window_bits, harm):
+def test_all_that_can_be_decompressed_is_kept(walk, deflate, window_bits, harm):
     data = deflate(stream(NOISY))
 
     for at in (len(data) // 3, len(data) - 500, len(data) - 4):

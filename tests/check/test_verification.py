@@ -13,7 +13,7 @@ def said(result):
     return [f"{p.path.rpartition('/')[2]}: {p.what}" for p in result.problems]
 
 
-def test_a_sound_set_is_counted(path):
+def test_a_valid_set_is_counted(path):
     write_numbered(path, 10, num_shards=2, compression="gzip")
     seen = []
 
@@ -51,7 +51,7 @@ def test_a_damaged_manifest_is_reported_and_the_records_are_still_checked(path):
 
     manifest, record = said(tm.verify(path))
 
-    assert manifest.startswith("_train.manifest.json: is not a sound manifest")
+    assert manifest.startswith("_train.manifest.json: is not a valid manifest")
     assert record.startswith("train.tfrecords: record 0, at byte 0, fails its checksum")
 
 
@@ -105,7 +105,7 @@ def test_a_gap_in_a_shells_list_of_shards_is_noticed_without_a_manifest(path):
     assert tm.verify(left[0]).ok
 
 
-def test_other_tools_files_are_sound(corpus):
+def test_other_tools_files_are_valid(corpus):
     rows = [line.split("\t") for line in (corpus / "SOURCES.tsv").read_text().splitlines()]
 
     for name, count in [(row[0], int(row[7])) for row in rows if row[5] == "tfrecord"]:

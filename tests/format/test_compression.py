@@ -48,8 +48,8 @@ def test_bytes_after_the_last_member_are_an_error(path, deflate, junk):
 @pytest.mark.parametrize(("kind", "window_bits"), [("gzip", 31), ("zlib", 15)])
 def test_the_writer_makes_one_member(path, kind, window_bits):
     write_numbered(path, 40_000, compression=kind)
-    inflater = zlib.decompressobj(window_bits)
+    decompressor = zlib.decompressobj(window_bits)
 
-    inflater.decompress(path.read_bytes())
+    decompressor.decompress(path.read_bytes())
 
-    assert inflater.eof and not inflater.unused_data
+    assert decompressor.eof and not decompressor.unused_data

@@ -69,8 +69,8 @@ def test_huge_claims_are_refused_under_a_cap_on_memory_and_time(tmp_path):
 
 
 @pytest.mark.parametrize("start", [b"", b"damaged at once"])
-def test_a_file_that_inflates_past_the_limit_is_refused(path, monkeypatch, start):
-    monkeypatch.setattr(limits, "MAX_INFLATED_BYTES", 3000)
+def test_a_file_that_decompresses_past_the_limit_is_refused(path, monkeypatch, start):
+    monkeypatch.setattr(limits, "MAX_DECOMPRESSED_BYTES", 3000)
     monkeypatch.setattr(limits, "BLOCK_BYTES", 500)
     path.write_bytes(gzip.compress(start + stream([b""] * 1000)))
 

@@ -48,7 +48,7 @@ def test_version_1_features_keep_their_dtypes_and_shapes():
             np.testing.assert_array_equal(records[row][key], value, strict=True)
 
 
-def test_version_1_manifests_and_indexes_are_found_and_sound(tmp_path):
+def test_version_1_manifests_and_indexes_are_found_and_valid(tmp_path):
     folder = shutil.copytree(VERSION_1, tmp_path / "copy")
 
     result = tm.verify(folder)

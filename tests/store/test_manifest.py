@@ -35,14 +35,14 @@ def test_a_newer_version_asks_for_an_upgrade(path, described):
 
 def test_a_flipped_bit_is_refused_or_changes_only_class_names(described):
     data = described.read_bytes()
-    sound = manifest.loads(data, "m")
+    valid = manifest.loads(data, "m")
 
     for at in range(len(data)):
         try:
             loaded = manifest.loads(flipped(data, at, at % 8), "m")
         except tm.DataError:
             continue
-        assert (loaded.shards, loaded.survey) == (sound.shards, sound.survey)
+        assert (loaded.shards, loaded.survey) == (valid.shards, valid.survey)
 
 
 def test_class_names_can_be_edited_by_hand(path, described):
@@ -57,7 +57,7 @@ def test_class_names_can_be_edited_by_hand(path, described):
 def test_text_that_is_no_manifest_is_refused(path, described, text):
     described.write_text(text, errors="surrogateescape")
 
-    with pytest.raises(tm.DataError, match="not a sound manifest"):
+    with pytest.raises(tm.DataError, match="not a valid manifest"):
         tm.Records(path)
 
 
@@ -78,7 +78,7 @@ def test_text_that_is_no_manifest_is_refused(path, described, text):
 def test_impossible_claims_are_refused_despite_a_good_checksum(path, described, change):
     rewrite(described, change)
 
-    with pytest.raises(tm.DataError, match="not a sound manifest"):
+    with pytest.raises(tm.DataError, match="not a valid manifest"):
         tm.Records(path)
 
 

@@ -23,7 +23,7 @@ class Indexed:
         path: What to pass to `input_fn` or `Records`.
         count: Of records.
         shards: How many files.
-        written: False if its manifest and index were there, and sound.
+        written: False if its manifest and index were there, and valid.
         upgraded: Whether a manifest of an older version was replaced.
     """
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tfrecord_mnist import storage
-from tfrecord_mnist.check import inflating, verify
+from tfrecord_mnist.check import damaged_compression, verify
 from tfrecord_mnist.check.verify import FileCheck, Problem
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import decoding, schema, values
@@ -71,7 +71,9 @@ def _copy(
                 as_declared = None
             yield block, Survey.of(columns, len(block))
 
-    writer = ShardWriter.checked(path, 1, inflating.likely_compression(check.path), "auto")
+    writer = ShardWriter.checked(
+        path, 1, damaged_compression.likely_compression(check.path), "auto"
+    )
     [summary] = writer.write([(path, blocks())])
     return summary, None if check.stale else as_declared
 
@@ -161,7 +163,7 @@ def repair(files: finding.Files, output: storage.PathLike) -> Repair:
     """
     problems: list[Problem] = []
     selections = verify.survivors(files, problems)
-    notes = ["Without a sound manifest, declared dtypes, shapes and class names are lost."]
+    notes = ["Without a valid manifest, declared dtypes, shapes and class names are lost."]
     notes *= bool(problems)
     folder, splits = _targets(selections, output)
     with publishing(folder, name=splits[0]) as publication:

@@ -50,7 +50,7 @@ class Searcher:
         return (framing.find_headers(np.frombuffer(data, np.uint8)) + start).tolist()
 
     def _next_header(self, at: int) -> int:
-        """Returns the first sound header from `at` on, or the end of the file."""
+        """Returns the first valid header from `at` on, or the end of the file."""
         for window in range(at // _SEARCH_BYTES, self._size // _SEARCH_BYTES + 1):
             places = self._headers_in(window)
             if (which := bisect.bisect_left(places, at)) < len(places):
@@ -58,7 +58,7 @@ class Searcher:
         return self._size
 
     def end_of(self, at: int) -> int | None:
-        """Returns where the record at `at` says that it ends, if its header is sound."""
+        """Returns where the record at `at` says that it ends, if its header is valid."""
         if at + framing.HEADER_BYTES > self._size:
             return None
         length = framing.announced_length(self._read(at, framing.HEADER_BYTES))

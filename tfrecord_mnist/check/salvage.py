@@ -9,7 +9,7 @@ from typing import BinaryIO, cast
 import numpy as np
 
 from tfrecord_mnist import limits, storage
-from tfrecord_mnist.check.inflating import inflate_all, likely_compression
+from tfrecord_mnist.check.damaged_compression import decompress_all, likely_compression
 from tfrecord_mnist.check.resync import Searcher
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import compression, framing
@@ -119,19 +119,19 @@ class _Walk:
     def through_compression(self, compressed: str) -> Iterator[Found]:
         try:
             with storage.open_read(self._path) as file:
-                stream = compression.inflated(file, compressed, self._path)
+                stream = compression.decompressed(file, compressed, self._path)
                 yield from self.quickly(framing.read_blocks(stream, self._path))
             if (count := compression.member_count(stream)) > 1:
                 yield Members(count)
         except compression.TooLarge:
             raise
         except DataError:
-            # Searching takes random access, so the rest happens in an inflated copy.
+            # Searching takes random access, so the rest happens in a decompressed copy.
             with storage.errors_naming(tempfile.gettempdir()), tempfile.TemporaryFile() as copy:
-                faults = inflate_all(self._path, compressed, copy)
+                faults = decompress_all(self._path, compressed, copy)
                 copy.flush()
                 yield from self.to_the_end(cast(BinaryIO, copy), copy.tell())
-                # The two inflaters may differ on what is damage, and readers use the first.
+                # The two decompressors may differ on what is damage, and readers use the first.
                 yield from faults or ["its compressed data is damaged"] * (not self._stretches)
 
 

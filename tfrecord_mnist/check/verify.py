@@ -52,7 +52,7 @@ class Verification:
         records: How many are intact in each file, by path.
         problems: In the order of the files.
         without_manifest: The files in which a cut between two records would not show.
-        notes: Sentences on sound files that may still cause trouble.
+        notes: Sentences on valid files that may still cause trouble.
     """
 
     records: dict[str, int]
@@ -74,9 +74,9 @@ def survivors(files: finding.Files, problems: list[Problem]) -> list[finding.Sel
     def load(folder: str, split: str) -> manifest.Manifest | None:
         try:
             return manifest.load(folder, split)
-        except manifest.Unsound as error:
+        except manifest.Invalid as error:
             path = os.path.join(folder, names.manifest_name(split))
-            problems.append(Problem(path, f"is not a sound manifest: {error.__cause__}"))
+            problems.append(Problem(path, f"is not a valid manifest: {error.__cause__}"))
             return None
 
     return finding.find_splits(files, load=load)
@@ -150,7 +150,7 @@ def missing_shards(selection: finding.Selection) -> list[Problem]:
 
 
 def index_problem(selection: finding.Selection) -> Problem | None:
-    """Tells if the split needs an index and has no sound one."""
+    """Tells if the split needs an index and has no valid one."""
     path = selection.path(names.index_name(selection.split))
     for entry, start in (
         manifest.index_places(selection.manifest).values() if selection.manifest else ()
@@ -169,7 +169,7 @@ def _class_map_problems(selections: list[finding.Selection]) -> Iterator[Problem
             by_folder[each.folder].append((each.split, each.manifest.class_names))
     for folder, maps in by_folder.items():
         try:
-            class_maps.merged(maps)
+            class_maps.merged(maps, class_maps.renumber_in_place(folder))
         except DataError as error:
             yield Problem(folder, f"its splits have different class maps. {error}")
 

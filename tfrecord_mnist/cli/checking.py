@@ -17,7 +17,7 @@ example:
 _REPAIR = """\
 Copies every intact record of damaged files to new ones.
 
-Finds the next sound record after changed, inserted or deleted bytes, and reports what was lost.
+Finds the next valid record after changed, inserted or deleted bytes, and reports what was lost.
 It never changes its input, and replaces no existing file.
 
 example:
@@ -54,7 +54,7 @@ def _verify(flags: argparse.Namespace) -> int:
             f"{files}. Restore the files, or {other}."
         )
         return 1
-    terminal.say(f"Sound: {_some(records, 'record')} in {files}.")
+    terminal.say(f"Valid: {_some(records, 'record')} in {files}.")
     if result.without_manifest:
         terminal.say(
             f"No manifest covers {_some(len(result.without_manifest), 'file')}, so a cut exactly "
@@ -88,7 +88,7 @@ def _index(flags: argparse.Namespace) -> None:
     terminal.table(
         ["split", "records", "shards", "manifest"],
         [
-            (each.path, each.count, each.shards, "written" if each.written else "already sound")
+            (each.path, each.count, each.shards, "written" if each.written else "already valid")
             for each in index(flags.files)
         ],
     )

@@ -1,8 +1,8 @@
-"""Recognising, inflating and deflating compressed files."""
+"""Recognising, decompressing and compressing files."""
 
 import io
 import lzma
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, BinaryIO, cast
 
 from isal import igzip_lib, isal_zlib
@@ -12,6 +12,7 @@ from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import framing
 
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
+OF_RECORDS = tuple(WINDOW_BITS)
 GZIP_START = b"\x1f\x8b\x08"
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "gzip": lambda: igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP),
@@ -21,7 +22,7 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 # ISA-L's level 2 is some 15 times faster than zlib's default, for files about a tenth larger.
 _LEVEL = 2
 _INPUT_BYTES = 256 * 1024
-_INFLATION_ERRORS: Any = (isal_zlib.error, lzma.LZMAError)
+_ERRORS: Any = (isal_zlib.error, lzma.LZMAError)
 
 
 def normalise(compression: str | None) -> str | None:
@@ -36,16 +37,17 @@ def normalise(compression: str | None) -> str | None:
     return None if name == "none" else name
 
 
-def detect(head: bytes) -> str | None:
-    """Returns the compression of a TFRecord file that starts with these twelve bytes."""
+def detect(head: bytes, among: Collection[str] = OF_RECORDS) -> str | None:
+    """Returns which of those compressions a file has that starts with these twelve bytes."""
     # The header's checksum comes first: some record lengths look like a gzip or zlib signature.
     if framing.announced_length(head) is not None:
         return None
-    if head.startswith(GZIP_START):
-        return "gzip"
-    if len(head) >= 2 and head[0] & 0x8F == 0x08 and int.from_bytes(head[:2], "big") % 31 == 0:
-        return "zlib"
-    return None
+    signed = {
+        "gzip": head.startswith(GZIP_START),
+        "xz": head.startswith(b"\xfd7zXZ\0"),
+        "zlib": len(head) > 1 and head[0] & 0x8F == 8 and (head[0] << 8 | head[1]) % 31 == 0,
+    }
+    return next((name for name in among if signed[name]), None)
 
 
 def compressor(compression: str) -> Any:
@@ -54,24 +56,24 @@ def compressor(compression: str) -> Any:
 
 
 class TooLarge(DataError):
-    """A compressed file holds more than the limit. That is no damage, so nothing can mend it."""
+    """A compressed file holds more than the limit. That is no damage, so nothing can repair it."""
 
 
-def check_inflated_size(path: str, size: int) -> None:
-    if size > limits.MAX_INFLATED_BYTES:
+def check_decompressed_size(path: str, size: int) -> None:
+    if size > limits.MAX_DECOMPRESSED_BYTES:
         raise TooLarge(
-            f"{path} inflates to more than the limit of {limits.MAX_INFLATED_BYTES:,} bytes. "
-            "Unpack it first."
+            f"{path} decompresses to more than the limit of {limits.MAX_DECOMPRESSED_BYTES:,} "
+            "bytes. Unpack it first."
         )
 
 
-class _Inflater(io.RawIOBase):
+class _Decompressor(io.RawIOBase):
     """Reads through every member of a compressed file, and insists that the last one ends."""
 
     def __init__(self, file: BinaryIO, compression: str, path: str) -> None:
         self._file, self._compression, self._path = file, compression, path
         self._member = _DECOMPRESSORS[compression]()
-        self._inflated = 0
+        self._decompressed = 0
         self.members = 1
 
     def readable(self) -> bool:
@@ -91,25 +93,32 @@ class _Inflater(io.RawIOBase):
                 raise self._error("is cut off")
             try:
                 data = self._member.decompress(more, min(len(buffer), limits.BLOCK_BYTES))
-            except _INFLATION_ERRORS as error:
+            except _ERRORS as error:
                 raise self._error("is damaged") from error
-        self._inflated += len(data)
-        check_inflated_size(self._path, self._inflated)
+        self._decompressed += len(data)
+        check_decompressed_size(self._path, self._decompressed)
         memoryview(buffer)[: len(data)] = data
         return len(data)
 
+    def seek(self, offset: int, whence: int = 0) -> int:
+        """Goes forward to an offset from the start, or to the end."""
+        scratch = memoryview(bytearray(_INPUT_BYTES))
+        while self._decompressed < offset and self.readinto(scratch[: offset - self._decompressed]):
+            pass
+        return self._decompressed
+
     def _error(self, what: str) -> DataError:
         return DataError(
-            f"{self._path}: its {self._compression} data {what} after {self._inflated:,} "
-            "inflated bytes. Copy or download the file again."
+            f"{self._path}: its {self._compression} data {what} after {self._decompressed:,} "
+            "decompressed bytes. Copy or download the file again."
         )
 
 
 def member_count(stream: BinaryIO) -> int:
-    """Returns how many compressed streams, end to end, an `inflated` stream has met so far."""
-    return cast(_Inflater, stream).members
+    """Returns how many compressed streams, end to end, a `decompressed` stream has met so far."""
+    return cast(_Decompressor, stream).members
 
 
-def inflated(file: BinaryIO, compression: str | None, path: str) -> BinaryIO:
+def decompressed(file: BinaryIO, compression: str | None, path: str) -> BinaryIO:
     """Returns a stream of the file's uncompressed bytes, whose reads may come back short."""
-    return file if compression is None else cast(BinaryIO, _Inflater(file, compression, path))
+    return file if compression is None else cast(BinaryIO, _Decompressor(file, compression, path))

@@ -32,6 +32,7 @@ _LENGTH = struct.Struct("<Q")
 # Past this size, a checksum call per record costs less than preparing one call per block.
 _SHORT_RECORD_BYTES = 2048
 _FEW_SIZES = 32
+_NO_BYTES = np.empty(0, np.uint8)
 NO_HEADER = "has a damaged header"
 _NO_FIRST_HEADER = f"{NO_HEADER}, or this is not a TFRecord file"
 
@@ -49,6 +50,7 @@ def _unmask(masked: np.ndarray) -> np.ndarray:
     return (rotated >> 17) | (rotated << 15)
 
 
+@functools.lru_cache(maxsize=1024)
 def header(length: int) -> bytes:
     """Returns the twelve bytes that announce a payload.
 
@@ -65,9 +67,16 @@ def footer(payload: bytes | memoryview) -> bytes:
 
 
 def announced_length(data: bytes) -> int | None:
-    """Returns the payload length if `data` starts with a sound header."""
+    """Returns the payload length if `data` starts with a valid header."""
     length = int.from_bytes(data[:8], "little")
     return length if data[:HEADER_BYTES] == header(length) else None
+
+
+def payload_of(record: bytes) -> bytes | None:
+    """Returns the payload of one framed record, if it passes both checksums."""
+    payload = record[HEADER_BYTES:-FOOTER_BYTES]
+    valid = record.startswith(header(len(payload))) and record.endswith(footer(payload))
+    return payload if valid else None
 
 
 @functools.cache
@@ -80,7 +89,7 @@ def _length_crc_tables() -> np.ndarray:
 
 
 def find_headers(data: np.ndarray) -> np.ndarray:
-    """Returns every place in `data` where a sound header of a length below 4 GiB begins."""
+    """Returns every place in `data` where a valid header of a length below 4 GiB begins."""
     words = windows(data, "<u4")
     places = np.flatnonzero((words[4:-4] == 0) & (words[8:] != 0))
     crcs = np.zeros(len(places), np.uint32)
@@ -202,29 +211,29 @@ def frame(parts: Sequence[Part], count: int | None = None) -> Block:
 
 
 @functools.lru_cache(maxsize=256)
-def _sound_block_crc(record_bytes: int, count: int) -> int:
+def _valid_block_crc(record_bytes: int, count: int) -> int:
     payload = bytes(record_bytes - FRAME_BYTES)
     return crc32c((header(len(payload)) + payload + struct.pack("<I", crc32c(payload))) * count)
 
 
-def _is_sound_uniform(block: Block, record_bytes: int) -> bool:
+def _is_valid_uniform(block: Block, record_bytes: int) -> bool:
     """Checks records of one size with a single CRC call.
 
     Any payload followed by its own unmasked CRC leaves the CRC register in the same state, so
-    with the stored CRCs unmasked a sound block's CRC depends only on its size and count.
+    with the stored CRCs unmasked a valid block's CRC depends only on its size and count.
     """
     stored = windows(block.data, "<u4")[record_bytes - FOOTER_BYTES :: record_bytes]
     masked = stored.copy()
     stored[:] = _unmask(masked)
     actual = crc32c(block.data)
     stored[:] = masked
-    return actual == _sound_block_crc(record_bytes, len(block))
+    return actual == _valid_block_crc(record_bytes, len(block))
 
 
 def first_damaged(block: Block) -> int | None:
     """Returns the first record whose header or payload fails its checksum, if any does."""
     if _few_short_sizes(block) and all(
-        _is_sound_uniform(block if block.record_bytes else block.select(which), size)
+        _is_valid_uniform(block if block.record_bytes else block.select(which), size)
         for size, which in groups(block.sizes)
     ):
         return None
@@ -266,14 +275,23 @@ def damage(path: str, record: int, offset: int, what: str = "fails its checksum"
     )
 
 
-def _refill(stream: BinaryIO, rest: np.ndarray, wanted: int) -> np.ndarray:
-    """Returns `rest` followed by up to `wanted` more bytes."""
+def read_more(stream: BinaryIO, wanted: int, rest: np.ndarray = _NO_BYTES) -> np.ndarray:
+    """Returns `rest` followed by `wanted` more bytes, or by fewer if the stream ends."""
     data = np.empty(len(rest) + wanted, np.uint8)
     data[: len(rest)] = rest
     filled = len(rest)
     while filled < len(data) and (got := stream.readinto(data.data[filled:])):  # type: ignore[attr-defined]
         filled += got
     return data[:filled]
+
+
+def leading_records(data: np.ndarray, sizes: np.ndarray | None = None) -> Block:
+    """As `whole_records`, but faster if the framed `sizes` of the first records are known."""
+    if sizes is None or not len(sizes):
+        return whole_records(data)
+    offsets = starts_of(sizes[: limits.BLOCK_RECORDS])
+    offsets = offsets[: offsets.searchsorted(len(data), side="right")]
+    return Block(data[: offsets[-1]], offsets)
 
 
 def read_blocks(
@@ -287,15 +305,10 @@ def read_blocks(
         size: The stream's length, if known. A record that claims more is then refused unread.
         sizes: Each record's framed size, if known. The headers are still held to them.
     """
-    rest = np.empty(0, np.uint8)
+    rest = _NO_BYTES
     record = offset = 0
     while True:
-        if sizes is None or record >= len(sizes):
-            block = whole_records(rest)
-        else:
-            offsets = starts_of(sizes[record : record + limits.BLOCK_RECORDS])
-            offsets = offsets[: offsets.searchsorted(len(rest), side="right")]
-            block = Block(rest[: offsets[-1]], offsets)
+        block = leading_records(rest, None if sizes is None else sizes[record:])
         if len(block):
             if (bad := first_damaged(block)) is not None:
                 raise damage(path, record + bad, offset + int(block.offsets[bad]))
@@ -314,7 +327,7 @@ def read_blocks(
                 raise damage(path, record, offset, "is cut off")
             # At most doubling, so that memory follows the bytes that arrive and not the claim.
             wanted = max(wanted, min(len(rest), length + FRAME_BYTES - len(rest)))
-        more = _refill(stream, rest, wanted)
+        more = read_more(stream, wanted, rest)
         if len(more) == len(rest):
             if len(rest):
                 raise damage(path, record, offset, "is cut off")

@@ -38,9 +38,9 @@ def model_path(path: storage.PathLike) -> str:
 
 
 def _publish(path: str, data: bytes) -> None:
-    storage.make_folders(storage.split(path)[0])
-    storage.write_bytes(path + ".partial", data)
-    storage.replace(path + ".partial", path)
+    folder, name = storage.split(path)
+    with storage.staged(folder, f"_partial-{name}") as staging:
+        storage.write_bytes(os.path.join(staging, name), data)
 
 
 def save_model(model: keras.Model, class_names: dict[int, str], path: str) -> None:
@@ -111,4 +111,5 @@ class Checkpoint:
 
     def remove(self) -> None:
         storage.remove(self.path)
-        storage.remove(self.path + ".partial")
+        folder, name = storage.split(self.path)
+        storage.remove_folder(os.path.join(folder, f"_partial-{name}"))

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from tfrecord_mnist import limits, spool, storage
+from tfrecord_mnist import limits, storage
 from tfrecord_mnist.parallel import Progress, in_order
 from tfrecord_mnist.sources import base, content, csv_layout, csv_text, well_known
 from tfrecord_mnist.store import scanning
@@ -47,7 +47,7 @@ class Pixels(base.Labelled):
         self, table: csv_text.Table, columns: csv_layout.Columns, progress: Progress
     ) -> None:
         self._table, self._columns = table, columns
-        self._stamp, self._spool = storage.stamp(table.path), spool.Spool()
+        self._stamp, self._spool = storage.stamp(table.path), storage.Spool()
         self.example_bytes = len(columns.pixels)
         self.transposed = well_known.emnist_part(os.path.basename(table.path)) is not None
         cells = self._parse_all(progress)

@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import tarfile
-import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from typing import IO, BinaryIO
@@ -31,11 +30,10 @@ _CHUNK_BYTES = 2**18
 def _staged(path: str) -> Iterator[BinaryIO]:
     """Gives a new file, with the umask's mode, that gets this path only if all goes well."""
     folder, name = os.path.split(path)
-    with tempfile.TemporaryDirectory(dir=folder) as staging:
+    with storage.staged(folder) as staging:
         with storage.open_write(part := os.path.join(staging, name)) as file:
             yield file
         storage.sync(part)
-        os.replace(part, path)
 
 
 def _is_cached(path: str, sha256: str) -> bool:

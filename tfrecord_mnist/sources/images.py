@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from tfrecord_mnist import limits, spool, storage
+from tfrecord_mnist import limits, storage
 from tfrecord_mnist.errors import DataError, flag
 from tfrecord_mnist.format.strings import starts_of
 from tfrecord_mnist.images import pictures
@@ -35,7 +35,7 @@ class _Images(base.Labelled):
         self._files, self.target, self.labels = files, target, files.labels
         self.shapes = np.zeros((len(files), 3), np.int32)
         self._usable = np.zeros(len(files), bool)
-        self._spool = spool.Spool()
+        self._spool = storage.Spool()
         self._starts = np.full(len(files), -1)  # In the spool.
         sample = files.paths(slice(None, None, max(1, len(files) // 16)))
         sizes = [os.path.getsize(path) for path in sample if os.path.isfile(path)]

@@ -15,12 +15,12 @@ from tfrecord_mnist.store.survey import Survey
 
 VERSION = 2
 # Deflate cannot shrink anything further than this.
-_MOST_INFLATION = 1032
+_MOST_RATIO = 1032
 _FINGERPRINT_BYTES = 4096
 _Size = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 
 
-class Unsound(DataError):
+class Invalid(DataError):
     """A manifest is damaged, which says nothing about the records."""
 
 
@@ -33,8 +33,8 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True):
         file_bytes: Its size on disk.
         fingerprint: See `fingerprint`.
         records: How many it holds.
-        stream_bytes: Its size once inflated.
-        crc32c: Of all the inflated bytes.
+        stream_bytes: Its size once decompressed.
+        crc32c: Of all the decompressed bytes.
         record_bytes: The framed size of every record, or None if they differ.
         index_crc32c: Of its part of the index, which lists the sizes where they differ.
         window: The size of the windows that cut it into blocks; None in version 1.
@@ -55,7 +55,7 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def __post_init__(self) -> None:
         size = self.record_bytes
-        most = min(self.file_bytes * _MOST_INFLATION, limits.MAX_INFLATED_BYTES)
+        most = min(self.file_bytes * _MOST_RATIO, limits.MAX_DECOMPRESSED_BYTES)
         if not (
             names.is_plain(self.name)
             and self.records * framing.FRAME_BYTES <= self.stream_bytes
@@ -193,8 +193,8 @@ def loads(data: bytes, path: str) -> Manifest:
                 raise ValueError(f"its shards are not those of version {version}")
             return manifest
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise Unsound(
-            f"{path} is not a sound manifest: {error}. Restore it, or convert again. Without it "
+        raise Invalid(
+            f"{path} is not a valid manifest: {error}. Restore it, or convert again. Without it "
             "the records still open, but lose their declared dtypes, shapes and class names."
         ) from error
     raise DataError(
@@ -214,6 +214,16 @@ def load(folder: str, split: str) -> Manifest | None:
     manifest = loads(data, path)
     manifest.origin = path, fingerprints.fingerprint64(data)
     return manifest
+
+
+def stamp_of(manifest: Manifest) -> tuple[int, int]:
+    """Returns the `storage.stamp` of a loaded manifest's file, which must still be the same."""
+    assert manifest.origin
+    path, expected = manifest.origin
+    stamp = storage.stamp(path)
+    if fingerprints.fingerprint64(storage.read_bytes(path)) != expected:
+        raise DataError(f"{path} changed while it was being read. Open the split again.")
+    return stamp
 
 
 def stale(path: str, what: str) -> DataError:

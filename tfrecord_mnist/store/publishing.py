@@ -46,7 +46,7 @@ class Written:
 
 @contextlib.contextmanager
 def _locked(folder: str, *, wait: bool = True) -> Iterator[None]:
-    """Holds a lock that ends with the process. Paths with a scheme have no locks."""
+    """Holds a lock that ends with the process. URLs have no locks."""
     if storage.has_scheme(folder):
         yield
         return

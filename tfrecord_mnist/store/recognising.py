@@ -23,7 +23,7 @@ def _with_their_like(paths: list[str], telling: Callable[[str], str]) -> list[st
     """Returns the TFRecord files, and all that share the `telling` part of a name with one.
 
     Digits aside, that is. So a file that is empty, damaged at its start or a dangling link is not
-    taken for some other kind of file, and passed over.
+    taken for some other kind of file, and skipped.
     """
     likenesses = [re.sub("[0-9]+", "0", telling(path)) for path in paths]
     known = set()

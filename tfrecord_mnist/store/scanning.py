@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,15 +71,16 @@ class Summariser:
         return Summary(shard, self.survey, index)
 
 
-def compression_of(path: str) -> str | None:
+def compression_of(path: str, among: Collection[str] = compression.OF_RECORDS) -> str | None:
+    """Returns a file's compression, going by its bytes and not its name."""
     with storage.open_read(path) as file:
-        return compression.detect(file.read(framing.HEADER_BYTES))
+        return compression.detect(file.read(framing.HEADER_BYTES), among)
 
 
 def starts_with_record(path: str) -> bool:
     """Tells whether a file, compressed or not, begins with a valid record header."""
     with contextlib.suppress(DataError), storage.open_read(path) as file:
-        head = compression.inflated(file, compression_of(path), path).read(framing.HEADER_BYTES)
+        head = compression.decompressed(file, compression_of(path), path).read(framing.HEADER_BYTES)
         return framing.announced_length(head) is not None
     return False
 
@@ -91,7 +92,7 @@ def file_blocks(
     with storage.open_read(path) as file:
         size = None if compressed else storage.stamp(path)[0]
         yield from framing.read_blocks(
-            compression.inflated(file, compressed, path), path, size=size, sizes=sizes
+            compression.decompressed(file, compressed, path), path, size=size, sizes=sizes
         )
 
 

@@ -1,96 +1,43 @@
 """A set of shards, opened and checked, whose framed records can be read in any order."""
 
+import bisect
+import contextlib
 import os
-import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from tfrecord_mnist import forking, limits, storage
+from tfrecord_mnist import limits, storage
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import framing
 from tfrecord_mnist.format.strings import groups, starts_of
 from tfrecord_mnist.store import class_maps, finding, manifest, names, scanning
+from tfrecord_mnist.store.open_shard import BlockMap, OpenShard
 from tfrecord_mnist.store.survey import Survey
 
-# One read returns less than 2 GiB.
-_MOST_READ_BYTES = 2**30
+# Each read hands the interpreter's lock on, so more threads than this only wait for each other.
+_MOST_THREADS = 4
 
 
-@dataclass(frozen=True)
-class OpenShard:
-    """A file as it was when opened.
-
-    Attributes:
-        path: Absolute.
-        entry: From its manifest, or from a scan.
-        stamp: Its `storage.stamp`.
-        index: The split's index and where its part begins, if there is a manifest.
-        described_by: Its manifest's path, and the `fingerprint64` of that file as it was read.
-    """
-
-    path: str
-    entry: manifest.Shard
-    stamp: tuple[int, int]
-    index: tuple[str, int] | None = None
-    described_by: tuple[str, int] | None = None
-
-    def check_unchanged(self) -> None:
-        if storage.stamp(self.path) != self.stamp:
-            raise scanning.changed(self.path)
-
-    def _indexed(self) -> np.ndarray | None:
-        if self.entry.record_bytes or not self.index:
-            return None
-        index = manifest.read_index(*self.index, self.entry)
-        return np.frombuffer(index, "<u4") if index else None
-
-    def blocks(self) -> Iterator[framing.Block]:
-        """Yields all its records, and holds their count and checksum to the entry."""
-        crc = count = 0
-        for block in scanning.file_blocks(self.path, self.entry.compression, self._indexed()):
-            self.check_unchanged()
-            crc, count = framing.crc32c(block.data, crc), count + len(block)
-            if count > self.entry.records:
-                break
-            yield block
-        self.check_unchanged()
-        if (crc, count) != (self.entry.crc32c, self.entry.records):
-            raise manifest.stale(self.path, "holds other records than its manifest describes")
-
-    def sizes(self) -> np.ndarray:
-        """Returns each record's framed size: from the index if that is sound, else by reading."""
-        sizes = self._indexed()
-        return np.concatenate([block.sizes for block in self.blocks()]) if sizes is None else sizes
-
-
-class _Spool:
-    """One process's inflated copies of compressed shards, in a single nameless file."""
+class _Copies:
+    """One process's decompressed copies of shards, end to end in a spool."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._file: Any = None
+        self._lock, self._spool = threading.Lock(), storage.Spool()
         self._starts: dict[str, int] = {}
 
     def place(self, shard: OpenShard) -> tuple[BinaryIO, int]:
         """Returns the file, and where in it the shard's bytes begin."""
         with self._lock:
-            if not self._file:
-                with forking.held_off:  # tempfile has a lock of its own.
-                    self._file = tempfile.TemporaryFile()  # noqa: SIM115
             if shard.path not in self._starts:
-                start = self._file.tell()
-                self._file.writelines(block.data for block in shard.blocks())
-                self._file.flush()
+                start = self._spool.size
+                for block in shard.blocks():
+                    self._spool.append(block.data.data)
                 self._starts[shard.path] = start
-            return self._file, self._starts[shard.path]
-
-    def __del__(self) -> None:
-        if self._file:
-            self._file.close()
+            return self._spool.file, self._starts[shard.path]
 
 
 class ShardSet:
@@ -115,7 +62,8 @@ class ShardSet:
             if each.manifest
         )
         self._offsets: dict[int, np.ndarray] = {}
-        self._spools: dict[int, _Spool] = {}
+        self._block_maps: dict[int, BlockMap] = {}
+        self._copies: dict[int, _Copies] = {}
         for selection in selections:
             selection.refuse_if_incomplete()
             if selection.manifest:
@@ -124,6 +72,7 @@ class ShardSet:
                 for name in selection.names:
                     self._open_by_scanning(selection.path(name))
         self.starts = starts_of(np.array([shard.entry.records for shard in self.shards]))
+        self._first_rows: list[int] = self.starts.tolist()
         self.survey.count = int(self.starts[-1])
 
     @classmethod
@@ -134,6 +83,7 @@ class ShardSet:
     def _open_described(self, selection: finding.Selection, described: manifest.Manifest) -> None:
         entries = manifest.index_places(described)
         index_path = selection.path(names.index_name(selection.split))
+        watched = manifest.stamp_of(described) if described.version == 1 else None
         for name in selection.names:
             path = selection.path(name)
             if name not in entries:
@@ -141,7 +91,7 @@ class ShardSet:
             entry, index_start = entries[name]
             stamp = manifest.check_file(path, entry)
             index = index_path, index_start
-            self.shards.append(OpenShard(path, entry, stamp, index, described.origin))
+            self.shards.append(OpenShard(path, entry, stamp, index, described.origin, watched))
         self.survey.add(described.survey)
 
     def _open_by_scanning(self, path: str) -> None:
@@ -159,7 +109,7 @@ class ShardSet:
         return self.shards[0].path + (f" and {more:,} more" if more else "")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_offsets": {}, "_spools": {}}
+        return {**self.__dict__, "_offsets": {}, "_block_maps": {}, "_copies": {}}
 
     @property
     def stream_bytes(self) -> int:
@@ -187,62 +137,83 @@ class ShardSet:
             self._offsets[number] = starts_of(shard.sizes())
         return self._offsets[number][rows]
 
-    def _read(
-        self, number: int, rows: np.ndarray, *, one_run: bool
-    ) -> tuple[list[bytes], np.ndarray]:
-        """Returns those records of one shard, and their sizes. A run is read in one piece."""
+    def _block_map(self, number: int) -> BlockMap:
+        if number not in self._block_maps:
+            self._block_maps.setdefault(number, BlockMap(self.shards[number]))
+        return self._block_maps[number]
+
+    @contextlib.contextmanager
+    def _opened(self, number: int, rows: np.ndarray) -> Iterator[tuple[BinaryIO, int]]:
+        """Gives a file in which those records of a shard are checked, and the shard's offset."""
         shard = self.shards[number]
-        starts = self.offsets(number, rows)
-        sizes = self.offsets(number, rows + 1) - starts
-        firsts, lengths = starts, sizes.tolist()
-        if one_run and sizes.sum() < _MOST_READ_BYTES:
-            firsts, lengths = starts[:1], [sum(lengths)]
-        if shard.entry.compression:
-            file, base = self._spools.setdefault(os.getpid(), _Spool()).place(shard)
-            parts = storage.read_spans(file, (firsts + base).tolist(), lengths)
-        else:
-            with storage.open_read(shard.path) as file:
-                parts = storage.read_spans(file, firsts.tolist(), lengths)
-        shard.check_unchanged()
-        if sum(map(len, parts)) != sum(lengths):
-            raise scanning.changed(shard.path)
-        return parts, sizes
+        try:
+            if shard.entry.compression:
+                yield self._copies.setdefault(os.getpid(), _Copies()).place(shard)
+            else:
+                with storage.open_read(shard.path) as file:
+                    self._block_map(number).check(file, rows)
+                    yield file, 0
+        except EOFError:
+            raise scanning.changed(shard.path) from None
+        finally:
+            shard.check_unchanged()
 
     def take(self, rows: np.ndarray) -> framing.Block:
         """Returns the records with those numbers, in that order, checked."""
-        one_run = bool((rows[1:] - rows[:-1] == 1).all())
         numbers = self.starts.searchsorted(rows, side="right") - 1
         own_rows = rows - self.starts[numbers]
-        sizes = np.empty(len(rows), np.int64)
-        parts = np.full(len(rows), b"", object)
+        starts, sizes = np.empty((2, len(rows)), np.int64)
         for number, which in groups(numbers):
-            some, sizes[which] = self._read(number, own_rows[which], one_run=one_run)
-            parts[which] = np.fromiter(some + [b""] * (len(sizes[which]) - len(some)), object)
-        data = np.frombuffer(bytearray().join(parts.tolist()), np.uint8)
-        block = framing.Block(data, starts_of(sizes))
-        if (bad := framing.first_damaged(block)) is not None:
-            number, row = int(numbers[bad]), own_rows[bad : bad + 1]
-            offset = int(self.offsets(number, row)[0])
-            raise framing.damage(self.shards[number].path, int(row[0]), offset)
+            starts[which] = self.offsets(number, own_rows[which])
+            sizes[which] = self.offsets(number, own_rows[which] + 1) - starts[which]
+        offsets = starts_of(sizes)
+        block = framing.Block(np.empty(offsets[-1], np.uint8), offsets)
+
+        def read(part: np.ndarray) -> None:
+            for number, which in groups(numbers[part]):
+                some = part[which]
+                with self._opened(number, own_rows[some]) as (file, base):
+                    ranges = starts[some] + base, sizes[some]
+                    storage.read_into(file, *ranges, block.data, offsets[some])
+
+        count = min(limits.cores(), _MOST_THREADS, len(block.data) // limits.BLOCK_BYTES)
+        if count > 1:  # Each thread reads its own region of the set.
+            with ThreadPoolExecutor(count) as threads:
+                list(threads.map(read, np.array_split(rows.argsort(), count)))
+        else:
+            read(np.arange(len(rows)))
+        step = limits.block_records(self.mean_record_bytes)
+        for first in range(0, len(rows), step):
+            if (bad := framing.first_damaged(block[first : first + step])) is not None:
+                number, row, offset = (int(a[first + bad]) for a in (numbers, own_rows, starts))
+                raise framing.damage(self.shards[number].path, row, offset)
         return block
+
+    def payload(self, row: int) -> bytes:
+        """Returns one record's payload, checked: what `take` gives, with hardly a NumPy call."""
+        number = bisect.bisect_right(self._first_rows, row) - 1
+        shard, own_row = self.shards[number], row - self._first_rows[number]
+        if size := shard.entry.record_bytes:
+            start = own_row * size
+        else:
+            start, end = self.offsets(number, np.array([own_row, own_row + 1])).tolist()
+            size = end - start
+        if not shard.entry.compression and self._block_map(number).has_checked(own_row):
+            payload = framing.payload_of(storage.read_range(shard.path, start, size))
+            shard.check_unchanged()
+            if payload is not None:
+                return payload
+        return self.take(np.array([row])).payloads.tolist()[0]
 
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[framing.Block]:
         """Yields a range of records in order, checked."""
         stop = len(self) if stop is None else stop
-        for shard, first in zip(self.shards, self.starts.tolist(), strict=False):
-            low, high = max(start - first, 0), min(stop - first, shard.entry.records)
-            if low >= high:
-                continue
-            if high - low == shard.entry.records:
-                yield from shard.blocks()
-            elif shard.entry.compression:
-                for block in shard.blocks():
-                    if low < len(block):
-                        yield block[max(low, 0) : high]
-                    low, high = low - len(block), high - len(block)
-                    if high <= 0:
-                        break
-            else:
-                step = limits.block_records(shard.entry.stream_bytes / shard.entry.records)
+        for shard, first in zip(self.shards, self._first_rows, strict=False):
+            entry = shard.entry
+            low, high = max(start - first, 0), min(stop - first, entry.records)
+            if entry.blocks is None and not entry.compression and 0 < high - low < entry.records:
+                step = limits.block_records(entry.stream_bytes / entry.records)
                 for at in range(low, high, step):
                     yield self.take(np.arange(first + at, first + min(at + step, high)))
+            else:
+                yield from shard.blocks(low, high)

@@ -1,7 +1,6 @@
 """Running a conversion's shard tasks on Apache Beam."""
 
 import os
-import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,13 +38,9 @@ def attempt(
     task: ShardTask, splits: dict[str, base.Split], writer: ShardWriter, staging: str
 ) -> None:
     """Does a task on a worker. Attempts may repeat or overlap: each renames whole files."""
-    folder = os.path.join(staging, f"attempt-{secrets.token_hex(8)}")
-    storage.make_folders(folder)
-    shard, summary = os.path.join(folder, task.name), _summary_path(folder, task)
-    [written] = writer.write([(shard, task.blocks(splits, writer))])
-    storage.write_bytes(summary, msgspec.msgpack.encode(written))
-    storage.replace(shard, os.path.join(staging, task.name))
-    storage.replace(summary, _summary_path(staging, task))
+    with storage.staged(staging) as folder:
+        [written] = writer.write([(os.path.join(folder, task.name), task.blocks(splits, writer))])
+        storage.write_bytes(_summary_path(folder, task), msgspec.msgpack.encode(written))
 
 
 def run(

@@ -61,10 +61,11 @@ class ShardWriter:
     ) -> Iterator[framing.Block]:
         for block, survey in blocks:
             summariser.add(block, survey)
-            if self.compression and summariser.stream_bytes > limits.MAX_INFLATED_BYTES:
+            if self.compression and summariser.stream_bytes > limits.MAX_DECOMPRESSED_BYTES:
                 raise ValueError(
                     f"{os.path.basename(path)} would hold more than the limit of "
-                    f"{limits.MAX_INFLATED_BYTES:,} bytes for a compressed shard. Raise num_shards."
+                    f"{limits.MAX_DECOMPRESSED_BYTES:,} bytes for a compressed shard. "
+                    "Raise num_shards."
                 )
             yield block
 

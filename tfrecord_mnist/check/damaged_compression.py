@@ -1,4 +1,4 @@
-"""Inflating all that can be had from a damaged compressed file.
+"""Decompressing all that can be had from a damaged compressed file.
 
 This takes the standard library's zlib, whose state can be copied to step back from an error.
 """
@@ -16,7 +16,7 @@ from tfrecord_mnist.format import compression, framing
 # Of a header without a file name.
 _WRAPPER_BYTES = {"gzip": 10, "zlib": 2}
 _BARE = -15
-# Inflates to 16 MiB at most.
+# Decompresses to 16 MiB at most.
 _STEP_BYTES = 16 * 1024
 # A member that was cut short can swallow this much of the next before it fails.
 _OVERRUN_BYTES = 2**16
@@ -56,23 +56,23 @@ def _write(out: BinaryIO, data: bytes) -> None:
 def _member(
     file: BinaryIO, at: int, window_bits: int, out: BinaryIO, path: str
 ) -> tuple[int, str | None]:
-    """Inflates one member. Returns where that stopped, and what was wrong, if anything."""
-    inflater, step, failed = zlib.decompressobj(window_bits), 16, False
-    while not inflater.eof:
+    """Decompresses one member. Returns where that stopped, and what was wrong, if anything."""
+    decompressor, step, failed = zlib.decompressobj(window_bits), 16, False
+    while not decompressor.eof:
         [data] = storage.read_spans(file, [at], [step])
         if not data:
             return at, "is cut off"
-        before = inflater.copy()
+        before = decompressor.copy()
         try:
-            _write(out, inflater.decompress(data))
+            _write(out, decompressor.decompress(data))
         except zlib.error:
             # The output of the failing call is lost, so close in on the byte that fails.
             if step == 1:
                 return at, "is damaged"
-            inflater, step, failed = before, step // 2, True
+            decompressor, step, failed = before, step // 2, True
             continue
-        compression.check_inflated_size(path, out.tell())
-        at += len(data) - len(inflater.unused_data)
+        compression.check_decompressed_size(path, out.tell())
+        at += len(data) - len(decompressor.unused_data)
         step = step if failed else min(2 * step, _STEP_BYTES)
     return at, None
 
@@ -85,7 +85,7 @@ def _next_gzip_member(file: BinaryIO, at: int, size: int) -> int:
     return size
 
 
-def inflate_all(path: str, compressed: str, out: BinaryIO) -> list[str]:
+def decompress_all(path: str, compressed: str, out: BinaryIO) -> list[str]:
     """Writes to `out` what each member gives before it fails, and returns what was wrong."""
     size, window_bits = storage.stamp(path)[0], compression.WINDOW_BITS[compressed]
     faults, at, searching, allowance = [], 0, False, size

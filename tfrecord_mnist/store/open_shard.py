@@ -1,0 +1,164 @@
+"""One shard as it was when opened. What is read from it is held to its manifest's entry."""
+
+import bisect
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+
+from tfrecord_mnist import limits, storage
+from tfrecord_mnist.errors import DataError
+from tfrecord_mnist.format import compression, framing
+from tfrecord_mnist.format.strings import starts_of
+from tfrecord_mnist.store import fingerprints, manifest, scanning
+
+
+class BlockMap:
+    """Where a shard's fingerprinted blocks lie.
+
+    Attributes:
+        rows: The number of each block's first record, and then the total.
+        offsets: Likewise in uncompressed bytes.
+        unchecked: Which blocks random access has yet to compare with their fingerprints.
+    """
+
+    def __init__(self, shard: "OpenShard") -> None:
+        table = np.frombuffer(shard.entry.blocks or b"", fingerprints.STORED)
+        self._path, self._fingerprints = shard.path, table["framed"]
+        self.rows, self.offsets = starts_of(table["records"]), starts_of(table["bytes"])
+        # Without a manifest, the fingerprints were taken from this very file.
+        self.unchecked = np.full(len(table), shard.described_by is not None)
+
+    def holding(self, rows: np.ndarray | int) -> np.ndarray:
+        """Returns the numbers of the blocks in which those records lie."""
+        return np.asarray(self.rows.searchsorted(rows, side="right") - 1)
+
+    def read(self, stream: BinaryIO, first: int, stop: int) -> np.ndarray:
+        """Returns some blocks, checked, from a stream that stands at the first of them."""
+        edges = (self.offsets[first : stop + 1] - self.offsets[first]).tolist()
+        data = framing.read_more(stream, edges[-1])
+        for number, (start, end) in enumerate(itertools.pairwise(edges), first):
+            if fingerprints.fingerprint64(data[start:end]) != self._fingerprints[number]:
+                raise self._mismatch(number, data[start:end])
+        return data
+
+    def _mismatch(self, number: int, data: np.ndarray) -> DataError:
+        (row, stop), block = self.rows[number : number + 2].tolist(), framing.whole_records(data)
+        if (bad := framing.first_damaged(block)) is not None:
+            offset = int(self.offsets[number] + block.offsets[bad])
+            return framing.damage(self._path, row + bad, offset)
+        what = f"is damaged or is not the file that its manifest describes, in records {row:,}"
+        return manifest.stale(self._path, f"{what} to {stop - 1:,}")
+
+    def has_checked(self, row: int) -> bool:
+        """Tells whether a record's block needs no more checking."""
+        number = bisect.bisect_right(self.rows.data, row) - 1
+        return not (self.unchecked.size and self.unchecked[number])
+
+    def check(self, file: BinaryIO, rows: np.ndarray) -> None:
+        """Checks each block of a plain file the first time that one of its records is wanted."""
+        if self.unchecked.any():
+            numbers = self.holding(rows)
+            for number in sorted(set(numbers[self.unchecked[numbers]].tolist())):
+                file.seek(int(self.offsets[number]))
+                self.read(file, number, number + 1)
+                self.unchecked[number] = False
+
+
+@dataclass(frozen=True)
+class OpenShard:
+    """A file as it was when opened.
+
+    Attributes:
+        path: Absolute.
+        entry: From its manifest, or from a scan.
+        stamp: Its `storage.stamp`.
+        index: The split's index and where its part begins, if there is a manifest.
+        described_by: Its manifest's path, and the `fingerprint64` of that file as it was read.
+        manifest_stamp: That file's `storage.stamp`, if it is of version 1. Such a manifest has no
+            fingerprints for blocks, so it is watched instead.
+    """
+
+    path: str
+    entry: manifest.Shard
+    stamp: tuple[int, int]
+    index: tuple[str, int] | None = None
+    described_by: tuple[str, int] | None = None
+    manifest_stamp: tuple[int, int] | None = None
+
+    def check_unchanged(self) -> None:
+        if storage.stamp(self.path) != self.stamp:
+            raise scanning.changed(self.path)
+        if self.manifest_stamp and self.described_by:
+            described = self.described_by[0]
+            if storage.stamp(described) != self.manifest_stamp:
+                raise scanning.changed(described)
+
+    def _indexed(self) -> np.ndarray | None:
+        if self.entry.record_bytes or not self.index:
+            return None
+        index = manifest.read_index(*self.index, self.entry)
+        return np.frombuffer(index, "<u4") if index else None
+
+    def sizes(self) -> np.ndarray:
+        """Returns each record's framed size: from the index if that is valid, else by reading."""
+        sizes = self._indexed()
+        return np.concatenate([block.sizes for block in self.blocks()]) if sizes is None else sizes
+
+    def _other_records(self) -> DataError:
+        return manifest.stale(self.path, "holds other records than its manifest describes")
+
+    def _of_version_1(self) -> Iterator[tuple[int, framing.Block]]:
+        """Yields all blocks, each after its first record's number, and then checks their CRC."""
+        crc = row = 0
+        for block in scanning.file_blocks(self.path, self.entry.compression, self._indexed()):
+            if row + len(block) > self.entry.records:
+                raise self._other_records()
+            crc = framing.crc32c(block.data, crc)
+            yield row, block
+            row += len(block)
+        if (crc, row) != (self.entry.crc32c, self.entry.records):
+            raise self._other_records()
+
+    def _fingerprinted(self, start: int, stop: int) -> Iterator[tuple[int, framing.Block]]:
+        """Yields the blocks that cover a range of records, each after its first record's number."""
+        where, sizes = BlockMap(self), self._indexed()
+        first, end = int(where.holding(start)), int(where.holding(stop - 1)) + 1
+        step = max(1, limits.BLOCK_BYTES // (self.entry.window or 1))
+        with storage.open_read(self.path) as file:
+            stream = compression.decompressed(file, self.entry.compression, self.path)
+            stream.seek(int(where.offsets[first]))
+            for low in range(first, end, step):
+                high = min(low + step, end)
+                data, row = where.read(stream, low, high), int(where.rows[low])
+                while len(data):
+                    block = framing.leading_records(data, None if sizes is None else sizes[row:])
+                    too_many = row + len(block) > where.rows[high]
+                    if too_many or not len(block) or framing.first_damaged(block) is not None:
+                        raise self._other_records()
+                    yield row, block
+                    data, row = data[len(block.data) :], row + len(block)
+                if row != where.rows[high]:
+                    raise self._other_records()
+            # This also has a compressed file check its own checksum.
+            if stop == self.entry.records and stream.read(1):
+                raise self._other_records()
+
+    def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[framing.Block]:
+        """Yields a range of its records, checked. In version 1, that reads from the beginning."""
+        stop = self.entry.records if stop is None else stop
+        if start >= stop:
+            return
+        old = self.entry.blocks is None
+        try:
+            for row, block in self._of_version_1() if old else self._fingerprinted(start, stop):
+                self.check_unchanged()
+                if start < row + len(block):
+                    yield block[max(start - row, 0) : stop - row]
+                if stop <= row + len(block) and stop < self.entry.records:
+                    return
+        except DataError:
+            self.check_unchanged()  # A change explains it better than damage does.
+            raise
