@@ -5,15 +5,14 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 import numpy as np
-from PIL import Image
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError, first_few
+from tfrecord_mnist.images import codec
 from tfrecord_mnist.images import layout as layouts
-from tfrecord_mnist.images import pictures
 from tfrecord_mnist.images.shapes import ImageSize
 from tfrecord_mnist.parallel import Progress, starmap
 from tfrecord_mnist.store import class_maps, finding
@@ -22,7 +21,7 @@ from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.store.splits import by_split
 from tfrecord_mnist.store.tables import decode_singly
 
-_KINDS = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg"}
+_KINDS: dict[str, codec.Format] = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg"}
 _STAGING = "unfinished-export"
 _NAME_BYTES = 100
 _JOB_BYTES, _JOB_IMAGES = 2**19, 512
@@ -34,10 +33,10 @@ _Job = list[tuple[bytes, np.ndarray | bytes]]
 
 @dataclass(frozen=True)
 class Export:
-    """What `export` did.
+    """What `export` wrote, and where.
 
     Attributes:
-        folder: Absolute.
+        folder: The absolute path of the folder that holds the images.
         counts: The number of images, by split.
     """
 
@@ -55,16 +54,21 @@ def _safe(text: str) -> str:
     return plain.encode()[:_NAME_BYTES].decode(errors="ignore").strip()
 
 
-def _as_file(image: np.ndarray | bytes, kind: str, name: str) -> bytes:
-    if isinstance(image, bytes):
-        picture = pictures.decode(image, name, preview=True)
-        if picture.faithful == kind:
-            return image
-        return pictures.encode(pictures.decode(image, name).image, kind)
-    return pictures.encode(Image.fromarray(image[..., 0] if image.shape[2] == 1 else image), kind)
+def _as_file(image: np.ndarray | bytes, kind: codec.Format, name: str) -> bytes:
+    if isinstance(image, np.ndarray):
+        return codec.encode(image, kind)
+    # A file that may be copied need only be checked, which a JPEG's least size does fastest.
+    if kind == "jpeg" and codec.decode(image, name, (1, 1)).plain == kind:
+        return image
+    picture = codec.decode(image, name)
+    if picture.plain == kind:
+        return image
+    if picture.deep and kind == "jpeg":
+        raise DataError(f"{name} has 16 bits a channel, which no JPEG can hold. Export it as PNG.")
+    return codec.encode(picture.shown, kind)
 
 
-def _write(job: _Job, kind: str, origin: str, first: int) -> int:
+def _write(job: _Job, kind: codec.Format, origin: str, first: int) -> int:
     for number, (path, image) in enumerate(job, start=first):
         data = _as_file(image, kind, f"Record {number:,} of {origin}")
         with storage.open_write(path, "x") as file:
@@ -136,7 +140,7 @@ def _staged(folder: str) -> Iterator[str]:
 def export(
     files: finding.Files,
     to: storage.PathLike,
-    format: str = "png",
+    format: Literal["png", "jpg", "jpeg"] = "png",
     *,
     flat: bool = False,
     image_key: str | None = None,
@@ -153,34 +157,40 @@ def export(
     Args:
         files: A path, a split's name, a glob, a folder, or a list of them.
         to: A new or empty local folder. After an error it is as it was.
-        format: "png" or "jpg". A stored file of that format is copied unchanged.
+        format: "png" or "jpg". A stored file of that format is copied unchanged, unless it needs
+            turning, a white background or other colours to look the same in every program.
         flat: Whether to put all files in `to` itself.
-        image_key: As for `input_fn`.
-        label_key: As for `input_fn`.
+        image_key: The feature that holds the image, if not a usual one.
+        label_key: The feature that holds the label, if not a usual one; "" for none.
         image_size: The shape of raw pixels whose records give none. Nothing is resized.
         planar: Whether such pixels come channel by channel.
         progress: Called with the number of images written so far, and their total.
+
+    Returns:
+        The folder, and the number of images written for each split.
+
+    Raises:
+        FileNotFoundError: Nothing matches `files`.
+        FileExistsError: `to` is not empty.
+        DataError: A record is damaged, or holds no image that the format can hold.
     """
     extension, folder = str(format).lower(), storage.absolute(to)
     if extension not in _KINDS:
         raise ValueError(f"format must be 'png' or 'jpg', not {format!r}.")
     if storage.has_scheme(folder):
         raise ValueError(f"Images are exported to a local folder, not to {folder}.")
-    reading: dict[str, Any] = {
-        "image_key": image_key,
-        "label_key": label_key,
-        "image_size": image_size,
-        "planar": planar,
-    }
     splits = []
     for name, selections in by_split(files).items():
         shards = ShardSet(selections)
-        splits.append(_Split(name, shards, layouts.find_layout(shards, **reading)))
+        layout = layouts.find_layout(
+            shards, image_key=image_key, label_key=label_key, image_size=image_size, planar=planar
+        )
+        splits.append(_Split(name, shards, layout))
     class_names = class_maps.shared([split.shards for split in splits])
     done, total = 0, sum(len(split.shards) for split in splits)
     stream_bytes = sum(split.shards.stream_bytes for split in splits)
 
-    def jobs(staging: bytes) -> Iterator[tuple[_Job, str, str, int]]:
+    def jobs(staging: bytes) -> Iterator[tuple[_Job, codec.Format, str, int]]:
         for split in splits:
             root = staging
             if len(splits) > 1 and not flat:

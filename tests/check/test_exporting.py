@@ -107,8 +107,8 @@ def test_folder_with_older_files_is_refused(data, tmp_path):
 
 
 def test_failure_leaves_nothing(path, tmp_path):
-    sound = image_file(numbered_images(1)[0])
-    tf_write(path, [{"image": image, "label": 0} for image in (sound, sound[:-20])])
+    valid = image_file(numbered_images(1)[0])
+    tf_write(path, [{"image": image, "label": 0} for image in (valid, valid[:-20])])
 
     with pytest.raises(tm.DataError, match="Record 1 of"):
         tm.export(path, tmp_path / "out")

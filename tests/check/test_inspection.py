@@ -97,18 +97,32 @@ def test_the_audit_finds_duplicates_overlap_grouping_and_odd_shapes(tmp_path):
 
     assert findings(tmp_path) == [
         ("duplicates", 2, [3, 7]),
-        ("conflicts", 1, [4, 30]),
+        ("duplicates", 2, [4, 30]),
+        ("conflicts", 2, [4, 30]),
         ("grouped", 40, []),
         ("shapes", 1, [12]),
-        ("overlap", 1, [9, 4]),
+        ("overlap", 2, [9, 4]),
     ]
+
+
+def test_each_group_of_equal_images_is_one_finding_with_all_its_members(tmp_path):
+    images = numbered_images(31)
+    paths = [str(tmp_path / f"part{letter}.tfrecords") for letter in "abcdefghij"]
+    for number, path in enumerate(paths):
+        tm.write_images(path, images[[number + 1, *[0] * (1 if number else 17)]], None)
+
+    duplicates, overlap = tm.inspect(tmp_path, audit=True).audit
+
+    assert (duplicates.paths, duplicates.records) == (paths[:1], list(range(1, 18)))
+    assert overlap.paths == paths[:1] * 17 + paths[1:]
+    assert overlap.records == [*range(1, 18), *[1] * 9]
 
 
 def test_duplicates_are_found_whatever_the_order_of_their_keys(path):
     a, b = (bytes.fromhex(f"0a0a0a01{key}12051a030a0105") for key in ("61", "62"))
     path.write_bytes(stream([b"\x0a\x18" + a + b, b"\x0a\x18" + b + a]))
 
-    assert findings(path) == [("duplicates", 1, [0, 1])]
+    assert findings(path) == [("duplicates", 2, [0, 1])]
 
 
 def test_the_preview_shows_raw_and_encoded_images_in_their_colours(tmp_path):

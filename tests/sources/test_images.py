@@ -9,7 +9,6 @@ from PIL import Image
 
 import tfrecord_mnist as tm
 from tfrecord_mnist import limits
-from tfrecord_mnist.images import pictures
 from tfrecord_mnist.sources import detect, images
 
 from helpers import image_file, numbered_images, run_command
@@ -22,74 +21,6 @@ def put(folder, names, pixels=GREY):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(image if isinstance(image, bytes) else image_file(image))
     return folder
-
-
-def saved(image, format="PNG", **options):
-    file = io.BytesIO()
-    image.save(file, format, **options)
-    return file.getvalue()
-
-
-def odd_files():
-    """Returns files of many kinds, each with what a viewer shows."""
-    grey, colour = GREY[0], COLOUR[0]
-    alpha = np.zeros((6, 4, 1), np.uint8)
-    alpha[:3] = 255
-    palette = Image.fromarray(grey[..., 0] % 2).convert("P")
-    palette.putpalette([255, 0, 0, 0, 0, 255])
-    painted = np.array([[255, 0, 0], [0, 0, 255]])[grey[..., 0] % 2]
-    turn = Image.Exif()
-    turn[0x0112] = 6
-    halves = np.repeat([[[0, 0, 0]] * 3 + [[255, 255, 255]] * 3], 4, axis=0).astype(np.uint8)
-    return {
-        "grey.png": (image_file(grey), grey),
-        "colour.png": (image_file(colour), colour),
-        "rgba.png": (image_file(np.dstack([colour, alpha])), np.where(alpha, colour, 255)),
-        "la.png": (image_file(np.dstack([grey, alpha])), np.where(alpha, grey, 255)),
-        "palette.png": (saved(palette), painted),
-        "keyed.gif": (saved(palette, "GIF", transparency=0), np.where(grey % 2, painted, 255)),
-        "bits.png": (image_file(grey > 127), (grey > 127) * 255),
-        "deep.png": (image_file(grey.astype(np.uint16) * 257), grey),
-        "deep.tif": (image_file(grey.astype(np.uint16) * 257, "TIFF"), grey),
-        "cmyk.jpg": (
-            saved(Image.new("CMYK", (4, 6), (0, 255, 255, 0)), "JPEG", quality=100),
-            np.full((6, 4, 3), [255, 0, 0]),
-        ),
-        "turned.JPG": (image_file(halves, "JPEG", quality=100, exif=turn), np.rot90(halves, -1)),
-        "with-a-tail.jpg": (
-            image_file(grey * 0 + 90, "JPEG") + b"a phone's video",
-            np.full((6, 4, 1), 90),
-        ),
-        "really-a-png.jpg": (image_file(colour), colour),
-        "colour.bmp": (image_file(colour, "BMP"), colour),
-        "colour.webp": (image_file(colour, "WEBP", lossless=True), colour),
-    }
-
-
-@pytest.mark.parametrize("name", odd_files())
-def test_load_gives_what_a_viewer_shows(folder, name):
-    data, shown = odd_files()[name]
-
-    loaded = pictures.load(str(put(folder, [name], [data]) / name))
-
-    assert loaded.shape == shown.shape
-    assert np.abs(loaded.astype(int) - shown).max() <= 2 * name.lower().endswith("jpg")
-
-
-@pytest.mark.parametrize("encoding", ["auto", "original"])
-def test_odd_files_come_out_of_input_fn_as_a_viewer_shows_them(folder, convert, encoding):
-    files = odd_files()
-    put(folder, [f"{i}/{name}" for i, name in enumerate(files)], [d for d, _ in files.values()])
-    train = convert(folder, encoding=encoding).result.splits["train"]
-
-    size = None if encoding == "auto" else (6, 4)
-
-    [(batch, labels)] = tm.input_fn(train.path, shuffle=False, dtype="uint8", image_size=size)
-    batch, labels = batch.numpy(), labels.numpy()
-
-    assert labels.tolist() == list(range(len(files)))
-    for image, (name, (_, shown)) in zip(batch, files.items(), strict=True):
-        assert np.abs(image.astype(int) - shown).max() <= 2, name
 
 
 def test_one_sorted_class_map_serves_all_splits(folder, convert):

@@ -1,14 +1,12 @@
 """What `input_fn` makes of the records, ours and other tools'."""
 
 import gzip
-import io
 import itertools
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
 
 import tfrecord_mnist as tm
 
@@ -156,7 +154,8 @@ def test_usual_layouts_need_no_argument(path, layout):
 def test_jpeg_is_decoded_as_tensorflow_decodes_it(path):
     files = [image_file(image, "JPEG") for image in smooth(3)]
     tf_write(path, [five(smooth(1)[0], 0, data) for data in files])
-    assert np.array_equal(read(path)[0], [tf.io.decode_jpeg(data) for data in files])
+    plain = [tf.io.decode_jpeg(data, dct_method="INTEGER_ACCURATE") for data in files]
+    assert np.array_equal(read(path)[0], plain)
 
 
 def test_an_image_file_as_long_as_its_pixels_is_still_decoded(path):
@@ -280,11 +279,3 @@ def test_labels_of_any_integer_form_come_out_as_int64(path, labels):
     assert tm.input_fn(path).element_spec[1] == tf.TensorSpec([None], tf.int64)
     assert read(path)[1].tolist() == [1, 0]
     assert tm.read_data_sets(path.parent).train.labels.tolist() == [1, 0]
-
-
-@pytest.mark.parametrize("mode", ["P", "1"])
-def test_a_bmp_that_tensorflow_would_misread_is_refused(path, mode):
-    file = io.BytesIO()
-    Image.fromarray(smooth(1)[0]).convert(mode).save(file, "BMP")
-    with pytest.raises(tm.DataError, match="palette"):
-        tm.input_fn(tf_write(path, [{"image": file.getvalue()}]))

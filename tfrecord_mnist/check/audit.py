@@ -1,4 +1,4 @@
-"""Looking for what makes a sound set a poor one: duplicates, leaks, sorted labels, odd shapes."""
+"""Looking for what makes a valid set a poor one: duplicates, leaks, sorted labels, odd shapes."""
 
 import collections
 import hashlib
@@ -6,39 +6,54 @@ import itertools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from tfrecord_mnist.check.opened import Opened
+from tfrecord_mnist.errors import first_few
 from tfrecord_mnist.format import decoding, encoding, framing
-from tfrecord_mnist.format.columns import ABSENT
-from tfrecord_mnist.images.shapes import file_shape
+from tfrecord_mnist.format.columns import ABSENT, Columns
+from tfrecord_mnist.images.codec import file_shape
 from tfrecord_mnist.store.survey import Tally
 
 _DIGEST_BYTES = 12
 # A shape is the usual one if this share of the records has it. Otherwise shapes simply vary.
 _USUAL_SHARE = 0.8
 _UNREADABLE = ("unreadable",)
+Kind = Literal["duplicates", "conflicts", "overlap", "grouped", "shapes"]
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One result of the audit.
+    """One result of the audit. Each group of equal images is one finding.
 
     Attributes:
         kind: What was found.
-        paths: The split, or for an overlap the two splits.
+        paths: The split; for an overlap, the split of each of `records`.
         count: How many records it concerns.
-        records: The numbers of an example: one record, or a matching pair.
+        records: The numbers of all members of a group; for shapes, of one example.
         text: The same as a sentence.
     """
 
-    kind: Literal["duplicates", "conflicts", "overlap", "grouped", "shapes"]
+    kind: Kind
     paths: list[str]
     count: int
     records: list[int]
     text: str
+
+
+def _groups(digests: np.ndarray, chosen: np.ndarray) -> list[np.ndarray]:
+    """Returns the rows of each of the chosen digests, in the order of their first rows."""
+    rows = np.flatnonzero(np.isin(digests, chosen))
+    rows = rows[np.argsort(digests[rows], kind="stable")]
+    ends = np.flatnonzero(digests[rows[1:]] != digests[rows[:-1]]) + 1
+    return sorted(np.split(rows, ends), key=lambda group: group[0]) if len(rows) else []
+
+
+def _repeated(digests: np.ndarray) -> np.ndarray:
+    distinct, counts = np.unique(digests, return_counts=True)
+    return distinct[counts > 1]
 
 
 class _Contents:
@@ -46,7 +61,7 @@ class _Contents:
 
     def __init__(self, split: Opened, name: str) -> None:
         self.split, self.name = split, name
-        self.noun = "images" if split.layout else "records"
+        self.noun = "image" if split.layout else "content"
         self.shapes: dict[str, collections.Counter] = collections.defaultdict(collections.Counter)
         self.first_with: dict[tuple[str, tuple], int] = {}
         digests, labels, row = bytearray(), [np.empty(0, np.int64)], 0
@@ -70,15 +85,16 @@ class _Contents:
         assert self.split.layout
         key = self.split.layout.image_key
         for row, example in enumerate(self.split.examples(block), start):
-            image = self.split.image(example)
-            shape = file_shape(image) if isinstance(image, bytes) else getattr(image, "shape", None)
+            image = self.split.layout.image(example)
+            shape = file_shape(image) if isinstance(image, bytes) else image.shape
             self._note(key, shape or _UNREADABLE, row)
             stored = example[key]
             yield repr(shape).encode() + (stored if isinstance(stored, bytes) else stored.tobytes())
 
-    def _records(self, block: framing.Block, columns: Any, start: int) -> list[bytes]:
+    def _records(self, block: framing.Block, columns: Columns | None, start: int) -> list[bytes]:
         features = self.split.shards.survey.features
-        for key in features.keys() & (columns or {}).keys():
+        columns = columns or {}
+        for key in features.keys() & columns.keys():
             for size, first, count in zip(
                 *np.unique(columns[key].counts, return_index=True, return_counts=True), strict=True
             ):
@@ -88,22 +104,17 @@ class _Contents:
             block = encoding.encode(columns, len(block))  # Writers differ in the order of keys.
         return block.payloads.tolist()
 
-    def _finding(self, kind: Any, count: int, records: Sequence[int], text: str) -> Finding:
+    def _finding(self, kind: Kind, count: int, records: Sequence[int], text: str) -> Finding:
         return Finding(kind, [self.split.path], count, list(records), f"{self.name}: {text}")
 
     def repeats(self) -> Iterator[Finding]:
-        _, firsts, which = np.unique(self.digests, return_index=True, return_inverse=True)
-        original = firsts[which]
-        repeated = original != np.arange(len(original))
-        cases = [("duplicates", repeated, "repeat an earlier one")]
-        if len(self.labels) == len(original):
-            differs = self.labels != self.labels[original]
-            cases.append(("conflicts", differs, "repeat an earlier one with another label"))
-        for kind, found, what in cases:
-            if count := int(found.sum()):
-                pair = int(original[found.argmax()]), int(found.argmax())
-                text = f"{count:,} {self.noun} {what}, such as records {pair[0]:,} and {pair[1]:,}."
-                yield self._finding(kind, count, pair, text)
+        for group in _groups(self.digests, _repeated(self.digests)):
+            rows = group.tolist()
+            text = f"records {first_few(map(str, rows), 6)} have the same {self.noun}"
+            yield self._finding("duplicates", len(rows), rows, f"{text}.")
+            if len(self.labels) == len(self.digests) and len(set(self.labels[group])) > 1:
+                labels = first_few(map(str, np.unique(self.labels[group])), 6)
+                yield self._finding("conflicts", len(rows), rows, f"{text}, but labels {labels}.")
 
     def order(self) -> Iterator[Finding]:
         if len(self.labels) and Tally.of(self.labels).grouped:
@@ -135,28 +146,14 @@ class _Contents:
 
 
 def _overlaps(contents: list[_Contents]) -> Iterator[Finding]:
-    distinct = [np.unique(each.digests) for each in contents]
-    digests, holders = np.unique(np.concatenate(distinct), return_counts=True)
-    shared = digests[holders > 1]
-    if not len(shared):
-        return
-    # Only the few records that occur in several splits need comparing pair by pair.
-    involved = []
-    for each in contents:
-        rows = np.flatnonzero(
-            shared.take(shared.searchsorted(each.digests), mode="clip") == each.digests
-        )
-        if len(rows):
-            involved.append((each, rows))
-    for (a, rows_a), (b, rows_b) in itertools.combinations(involved, 2):
-        found = rows_b[np.isin(b.digests[rows_b], a.digests[rows_a])]
-        if len(found):
-            pair = [int(rows_a[a.digests[rows_a] == b.digests[found[:1]]][0]), int(found[0])]
-            text = (
-                f"{b.name}: {len(found):,} {b.noun} are also in {a.name}, such as record "
-                f"{pair[1]:,}, which is record {pair[0]:,} there."
-            )
-            yield Finding("overlap", [a.split.path, b.split.path], len(found), pair, text)
+    shared = _repeated(np.concatenate([np.unique(each.digests) for each in contents]))
+    starts = np.cumsum([0, *(len(each.digests) for each in contents)])
+    for group in _groups(np.concatenate([each.digests for each in contents]), shared):
+        places = starts.searchsorted(group, "right") - 1
+        holders, rows = [contents[place] for place in places], (group - starts[places]).tolist()
+        members = (f"record {row} of {each.name}" for each, row in zip(holders, rows, strict=True))
+        text = f"The same {holders[0].noun} is in {first_few(members, 4)}."
+        yield Finding("overlap", [each.split.path for each in holders], len(rows), rows, text)
 
 
 def findings(splits: Sequence[Opened]) -> list[Finding]:

@@ -12,8 +12,9 @@ from tfrecord_mnist.check.opened import Opened
 from tfrecord_mnist.errors import DataError, whole_number
 from tfrecord_mnist.format import decoding, schema
 from tfrecord_mnist.format.columns import ABSENT
+from tfrecord_mnist.images.codec import file_shape
 from tfrecord_mnist.images.layout import Layout, find_layout
-from tfrecord_mnist.images.shapes import ImageSize, file_shape, parse_size
+from tfrecord_mnist.images.shapes import ImageSize, parse_size
 from tfrecord_mnist.store import finding
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.store.survey import Survey
@@ -27,6 +28,8 @@ _USUAL_IMAGE_SIZE = (224, 224)
 
 @dataclass(frozen=True)
 class ShardReport:
+    """One file of a split: its compression, if any, and its size in records and bytes."""
+
     path: str
     compression: str | None
     records: int
@@ -84,7 +87,7 @@ class Inspection:
     preview: str | None
 
 
-def _short(value: Any) -> str:
+def _short(value: object) -> str:
     """Returns a value in a few dozen printable characters.
 
     >>> _short(np.arange(9)), _short(b"ab"), _short(np.zeros((2, 3), np.uint8))
@@ -94,9 +97,8 @@ def _short(value: Any) -> str:
         return f"<image file {' x '.join(map(str, shape))}, {len(value):,} bytes>"
     if isinstance(value, bytes | str):
         unit = "bytes" if isinstance(value, bytes) else "characters"
-        return repr(value[:_SHORT_TEXT]) + f"... ({len(value):,} {unit})" * (
-            len(value) > _SHORT_TEXT
-        )
+        more = f"... ({len(value):,} {unit})" if len(value) > _SHORT_TEXT else ""
+        return repr(value[:_SHORT_TEXT]) + more
     if isinstance(value, np.ndarray) and value.ndim > 1:
         return f"<{value.dtype} {' x '.join(map(str, value.shape))}>"
     if isinstance(value, list | np.ndarray):
@@ -150,7 +152,7 @@ def _code(source: str | list[str], shards: ShardSet, layout: Layout | None, opti
         first = "records[0]" if decodes else "records.raw(0)"
         lines += [
             "records = tm.Records(files)",
-            f"print(len(records){f', {first}' * bool(len(shards))})",
+            f"print(len(records), {first})" if len(shards) else "print(len(records))",
         ]
     return "\n".join(lines)
 
@@ -219,10 +221,17 @@ def inspect(
         audit: Whether to read everything and look for duplicates, overlap between the splits,
             labels grouped by class and odd shapes.
         preview: A path ending in .png, at which to draw the first images with their labels.
-        image_key: As for `input_fn`, and only needed where that needs it. So are the next three.
+        image_key: The feature that holds the image, if not a usual one.
         label_key: The feature to chart.
         image_size: The shape of raw pixels that do not state their own.
         planar: Whether those are stored channel by channel.
+
+    Returns:
+        A report on each split, with the audit's findings and the preview's path if asked for.
+
+    Raises:
+        FileNotFoundError: Nothing matches `files`.
+        DataError: A file is damaged, or a preview was asked of records that hold no images.
     """
     first = whole_number("first", first, at_least=0)
     size = parse_size(image_size) or None

@@ -32,11 +32,3 @@ class Opened:
         """Returns a dict per record, with just the keys that `layout` reads."""
         assert self.layout
         return decode_singly(self.shards, block, self.layout.keys)
-
-    def image(self, example: dict[str, Any]) -> Any:
-        """Returns the pixels or the image file; None for bytes that fit no shape."""
-        assert self.layout
-        try:
-            return self.layout.image(example)
-        except ValueError:
-            return None

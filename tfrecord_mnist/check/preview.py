@@ -2,48 +2,45 @@
 
 import io
 import os
-import warnings
 from collections.abc import Sequence
-from typing import Any
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.check.opened import Opened
+from tfrecord_mnist.errors import DataError
+from tfrecord_mnist.images import codec, fitting
 from tfrecord_mnist.images.layout import UNLABELLED
-from tfrecord_mnist.images.shapes import file_shape
 
 _COLUMNS = 10
 _MOST_ROWS = 4
 _MOST_SPLITS = 12
 # In pixels. MNIST's digits fill a tile at exactly four times their size.
 _TILE, _GAP, _LINE = 112, 8, 18
-_GREY = (110, 110, 110)
+_GREY = "#6e6e6e"
 
 
-def _tile(image: Any) -> Image.Image | None:
+def _tile(image: np.ndarray | bytes) -> Image.Image | None:
     """Returns pixels or an image file scaled to fit a tile; None if it cannot be shown."""
-    if isinstance(image, bytes) and file_shape(image):
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-                picture = Image.open(io.BytesIO(image))
-            picture.draft("RGB", (_TILE, _TILE))
-            if picture.mode.startswith("I;16"):
-                picture = picture.point(lambda value: value / 257)  # type: ignore[assignment]
-            rgb = picture.convert("RGB")
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-            return None
-    elif getattr(image, "size", 0):
-        rgb = Image.fromarray(image[..., :3] if image.shape[2] >= 3 else image[..., 0])
-    else:
+    try:
+        pixels = (
+            codec.decode(image, "", (_TILE, _TILE)).shown if isinstance(image, bytes) else image
+        )
+    except DataError:
         return None
-    scale = _TILE / max(rgb.size)
-    size = (max(1, round(rgb.width * scale)), max(1, round(rgb.height * scale)))
-    return rgb.resize(size, Image.Resampling.NEAREST if scale > 1 else Image.Resampling.LANCZOS)
+    if not pixels.size:
+        return None
+    pixels = fitting.with_depth(pixels[..., :3] if pixels.shape[2] > 4 else pixels, 3)
+    scale = _TILE / max(pixels.shape[:2])
+    height, width = (max(1, round(side * scale)) for side in pixels.shape[:2])
+    if scale < 1:
+        pixels = fitting.resized(pixels, (height, width))
+    tile = fitting.as_image(fitting.with_dtype(pixels, np.uint8))
+    return tile.resize((width, height), Image.Resampling.NEAREST)  # Shows each pixel as a square.
 
 
-def _write(sheet: Image.Image, place: tuple[int, int], text: str, width: int, fill: Any) -> None:
+def _write(sheet: Image.Image, place: tuple[int, int], text: str, width: int, fill: str) -> None:
     """Writes one line, shortened to fit. The built-in font has only ASCII for certain."""
     font = ImageFont.load_default(13)
     text = text[:200].encode("unicode_escape").decode()
@@ -64,7 +61,7 @@ def _panel(split: Opened, rows: int) -> Image.Image:
     for row, example in enumerate(examples):
         x, y = _GAP + row % _COLUMNS * across, _LINE + 2 * _GAP + row // _COLUMNS * down
         panel.paste((230, 230, 230), (x, y, x + _TILE, y + _TILE))
-        if tile := _tile(split.image(example)):
+        if tile := _tile(split.layout.image(example)):
             panel.paste(tile, (x + (_TILE - tile.width) // 2, y + (_TILE - tile.height) // 2))
         else:
             _write(panel, (x + 4, y + 4), "not shown", _TILE, _GREY)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tfrecord_mnist.cli import layout_flags, terminal
 
 if TYPE_CHECKING:
+    from tfrecord_mnist.check.audit import Finding
     from tfrecord_mnist.check.inspect import FeatureReport, SplitReport
 
 _DESCRIPTION = """\
@@ -21,7 +22,7 @@ examples:
   tfrecord_mnist inspect /tmp/data --audit --preview /tmp/digits.png
 """
 # Longer lists are cut short; --json has them whole.
-_MOST_SHARDS, _MOST_FEATURES, _MOST_LABELS = 10, 100, 64
+_MOST_SHARDS, _MOST_FEATURES, _MOST_LABELS, _MOST_FINDINGS = 10, 100, 64, 10
 _BAR_WIDTH = 40
 
 
@@ -72,6 +73,18 @@ def _show(split: "SplitReport") -> None:
         terminal.say(line)
 
 
+def _show_audit(findings: list["Finding"]) -> None:
+    for kind in dict.fromkeys(finding.kind for finding in findings):
+        own = [finding for finding in findings if finding.kind == kind]
+        for finding in own[:_MOST_FINDINGS]:
+            terminal.say(f"  {finding.text}")
+        if len(own) > _MOST_FINDINGS:
+            terminal.say(
+                f"  ... and {len(own) - _MOST_FINDINGS:,} more findings of {kind}; all concern "
+                f"{sum(finding.count for finding in own):,} records, and --json lists them."
+            )
+
+
 def _run(flags: argparse.Namespace) -> None:
     from tfrecord_mnist.check.inspect import inspect
 
@@ -83,8 +96,7 @@ def _run(flags: argparse.Namespace) -> None:
         _show(split)
     if result.audit is not None:
         terminal.say("Audit:" if result.audit else "Audit: nothing found.")
-        for finding in result.audit:
-            terminal.say(f"  {finding.text}")
+        _show_audit(result.audit)
     if result.preview:
         terminal.say(f"Drew {result.preview}")
 

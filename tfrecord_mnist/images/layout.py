@@ -1,6 +1,5 @@
 """Where a set keeps its images and labels, and in what form. The bytes decide, not the keys."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,8 @@ import numpy as np
 from tfrecord_mnist import limits
 from tfrecord_mnist.errors import DataError, flag, none_or
 from tfrecord_mnist.format import schema
-from tfrecord_mnist.images.shapes import ImageSize, Shape, file_shape, parse_size
+from tfrecord_mnist.images import codec
+from tfrecord_mnist.images.shapes import ImageSize, Shape, parse_size, raw_shape
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.store.tables import decode_block, load_table, unclear
 
@@ -28,16 +28,18 @@ _CLEARLY_ROUGHER = 1.25
 
 @dataclass(frozen=True)
 class Layout:
-    """Attributes:
-    image_key: Holds one byte string per record.
-    label_key: Holds one integer per record; None if the set is unlabelled.
-    raw: Whether some images are raw pixels.
-    encoded: Whether some are image files, such as JPEG.
-    stored_shape: Of every image, if they agree (for image files: as far as a sample shows).
-    size_keys: The int64 keys whose values, in turn, begin with a raw image's height and width.
-    planar: Whether raw pixels come channel by channel.
-    depth: The number of channels that loses no image's colour.
-    palette_bmp: Whether some are BMP files with a palette, which TensorFlow ignores.
+    """Where and how a set stores its images and labels.
+
+    Attributes:
+        image_key: Holds one byte string per record.
+        label_key: Holds one integer per record; None if the set is unlabelled.
+        raw: Whether some images are raw pixels.
+        encoded: Whether some are image files, such as JPEG.
+        stored_shape: Of every image, if they agree (for image files: as far as a sample shows).
+        size_keys: The int64 keys whose values, in turn, begin with a raw image's height and width.
+        planar: Whether raw pixels come channel by channel.
+        depth: The number of channels that loses no image's colour.
+        deep: Whether a sample shows image files of 16 bits.
     """
 
     image_key: str
@@ -48,7 +50,7 @@ class Layout:
     size_keys: tuple[str, ...]
     planar: bool
     depth: int
-    palette_bmp: bool = False
+    deep: bool = False
 
     @property
     def keys(self) -> list[str]:
@@ -58,18 +60,14 @@ class Layout:
     def image(self, example: dict[str, Any]) -> np.ndarray | bytes:
         """Returns a `Records` example's `[height, width, depth]` pixels, or its image file."""
         value = example[self.image_key]
-        if isinstance(value, np.ndarray):
-            if value.ndim > 1:
-                return np.atleast_3d(value)
-            value = value.tobytes()
-        if not self.raw or (self.encoded and file_shape(value)):
-            return value
-        pixels = np.frombuffer(value, np.uint8)
-        if self.size_keys:
-            height, width = (int(example[key]) for key in self.size_keys[:2])
-            return _arranged(pixels, (height, width, len(pixels) // (height * width)), self.planar)
-        assert self.stored_shape
-        return _arranged(pixels, self.stored_shape, self.planar)
+        if isinstance(value, np.ndarray) and value.ndim > 1:
+            return _arranged(value, self.stored_shape or np.atleast_3d(value).shape, self.planar)
+        data = bytes(value)
+        if not self.raw:
+            return data
+        sizes = [int(example[key]) for key in self.size_keys] or self.stored_shape or ()
+        shape = raw_shape(data, sizes)
+        return _arranged(np.frombuffer(data, np.uint8), shape, self.planar) if shape else data
 
     def label(self, example: dict[str, Any]) -> int:
         return int(np.ravel(example.get(self.label_key or "", UNLABELLED))[0])
@@ -93,6 +91,10 @@ def _sample(shards: ShardSet, keys: Sequence[str]) -> dict[str, Any]:
     return decode_block(shards, block, keys)
 
 
+def _is_file(data: bytes) -> bool:
+    return data.startswith((schema.PNG_START, schema.JPEG_START)) or bool(codec.file_shape(data))
+
+
 def _image_key(shards: ShardSet, asked: str | None) -> str:
     features = shards.survey.features
     usable = [
@@ -108,7 +110,7 @@ def _image_key(shards: ShardSet, asked: str | None) -> str:
             found = [
                 key
                 for key, values in _sample(shards, usable).items()
-                if (len(features[key].shape) > 1 if features[key].packed else file_shape(values[0]))
+                if (len(features[key].shape) > 1 if features[key].packed else _is_file(values[0]))
             ]
         if len(found) == 1:
             return found[0]
@@ -166,10 +168,28 @@ def _size_keys(features: dict[str, schema.Feature]) -> tuple[str, ...]:
     return max(found, key=len, default=())
 
 
-def _fitting_shape(length: int, sizes: Sequence[int]) -> Shape | None:
-    """Returns the shape of so many raw bytes. Unless told, the depth can only be 1 or 3."""
-    shapes = [(sizes[0], sizes[1], depth) for depth in (sizes[2:] or (1, 3))]
-    return next((shape for shape in shapes if min(shape) > 0 and math.prod(shape) == length), None)
+def _examine(
+    shards: ShardSet, key: str, data: bytes, stated: Sequence[int], asked: Sequence[int]
+) -> tuple[Shape, codec.Header | None]:
+    """Returns a stored image's shape, and its header if it is an image file."""
+    sizes = stated or asked
+    shape = raw_shape(data, sizes)
+    if shape and stated:
+        return shape, None
+    try:  # A size that the caller gave may be one to resize files to, so files come first.
+        header = codec.header(data, f"A value of {key!r} in {shards}")
+        return header.shape, header
+    except DataError as error:
+        if shape:
+            return shape, None
+        if not isinstance(error, codec.NotAnImage):
+            raise
+    problem = f"{key!r} holds {len(data):,} bytes that are no {codec.FORMAT_NAMES} file"
+    if sizes:
+        raise unclear(shards, f"{problem}, nor uint8 pixels of size {list(sizes)}.")
+    raise unclear(
+        shards, f"{problem}. If they are raw pixels, pass image_size=(height, width, depth)."
+    )
 
 
 def _is_planar(shards: ShardSet, images: list[bytes], shape: Shape) -> bool:
@@ -194,19 +214,23 @@ def _depth(depths: set[int]) -> int:
     return min(depths) if len(depths) == 1 and depths != {2} else 3 if max(depths) > 2 else 1
 
 
-def _declared(shards: ShardSet, image_key: str, label_key: str | None) -> Layout:
+def _declared(shards: ShardSet, image_key: str, label_key: str | None, planar: bool) -> Layout:
     """Returns the layout of arrays whose every shape is known."""
     feature = shards.survey.features[image_key]
     shape: Any = (*feature.shape, 1)[:3]
+    if planar and len(feature.shape) == 3 and feature.shape_from != schema.IMAGE_SHAPE_KEYS:
+        if None in shape:
+            raise unclear(shards, "planar=True needs arrays of one shape. Use read_features.")
+        shape = (*shape[1:], shape[0])  # An array's own shape then begins with its depth.
     if None not in shape:
-        return Layout(image_key, label_key, True, False, shape, (), False, shape[2])
+        return Layout(image_key, label_key, True, False, shape, (), planar, shape[2])
     if not feature.shape_from:
         raise unclear(shards, f"the files disagree on the shape of {image_key!r}. Open them apart.")
     depth = shape[2]
     if depth is None:
         tally = shards.survey.tallies.get(feature.shape_from[-1])
         depth = _depth(set(tally.counts)) if tally else 3
-    return Layout(image_key, label_key, True, False, None, feature.shape_from, False, depth)
+    return Layout(image_key, label_key, True, False, None, feature.shape_from, planar, depth)
 
 
 def find_layout(
@@ -228,32 +252,16 @@ def find_layout(
     image_key = _image_key(shards, image_key)
     label_key = _label_key(shards, label_key, image_key)
     if len(features[image_key].shape) > 1:
-        return _declared(shards, image_key, label_key)
+        return _declared(shards, image_key, label_key, bool(planar))
 
     size_keys = _size_keys(features)
     sample = _sample(shards, [image_key, *size_keys])
     images = [bytes(image) for image in sample[image_key]]
-    files = [file_shape(image) for image in images]
-    shapes = set()
-    for row, (image, shape) in enumerate(zip(images, files, strict=True)):
-        sizes = [int(sample[key][row]) for key in size_keys] or asked
-        shape = shape or (_fitting_shape(len(image), sizes) if sizes else None)
-        if shape is None:
-            problem = (
-                f"{image_key!r} holds {len(image):,} bytes that are no JPEG, PNG, GIF, BMP or WebP"
-            )
-            if sizes:
-                raise unclear(shards, f"{problem}, nor uint8 pixels of size {list(sizes)}.")
-            raise unclear(
-                shards,
-                f"{problem}. If they are raw pixels, pass image_size=(height, width, depth).",
-            )
-        if shape[0] * shape[1] > limits.MAX_IMAGE_PIXELS:
-            raise DataError(
-                f"{shards} holds an image of {shape[0]:,} x {shape[1]:,}, past the limit of "
-                f"{limits.MAX_IMAGE_PIXELS:,} pixels."
-            )
-        shapes.add(shape)
+    examined = [
+        _examine(shards, image_key, image, [int(sample[key][row]) for key in size_keys], asked)
+        for row, image in enumerate(images)
+    ]
+    shapes, files = {shape for shape, _ in examined}, [header for _, header in examined]
     # Sizes that the records state are known for the whole set, and not only for the sample.
     tallies = [shards.survey.tallies.get(key) for key in size_keys]
     varies = len(shapes) > 1 or any(not tally or len(tally.counts) > 1 for tally in tallies)
@@ -268,22 +276,16 @@ def find_layout(
         raise unclear(shards, f"{image_key!r} differs in length, and no key gives its size.")
     if planar is None and raw and not size_keys and shape[2] > 1:
         planar = _is_planar(shards, images, shape)
-    # Byte 28 of a BMP file gives the bits per pixel. A palette of plain greys does no harm.
-    palette_bmp = any(
-        file and image.startswith(b"BM") and image[28] <= 8 and (image[28], file[2]) != (8, 1)
-        for image, file in zip(images, files, strict=True)
-    )
-    stored_shape = None if varies else shape
     return Layout(
         image_key,
         label_key,
-        raw,
-        encoded,
-        stored_shape,
-        size_keys,
-        bool(planar),
-        _depth(depths),
-        palette_bmp,
+        raw=raw,
+        encoded=encoded,
+        stored_shape=None if varies else shape,
+        size_keys=size_keys,
+        planar=bool(planar),
+        depth=_depth(depths),
+        deep=any(header.deep for header in files if header),
     )
 
 

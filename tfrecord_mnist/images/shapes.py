@@ -1,23 +1,21 @@
-"""The shapes of images: as callers give them, and as the headers of image files state them."""
+"""The shapes of images: as callers give them, and as raw pixels have them."""
 
-import functools
-import io
+import math
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfrecord_mnist import forking, limits
-
-if TYPE_CHECKING:
-    from PIL import ImageFile
+from tfrecord_mnist import limits
+from tfrecord_mnist.format import schema
 
 Shape = tuple[int, int, int]
 # A side; a height, a width and perhaps a depth; or those as text, such as "32x32x3".
 ImageSize = int | str | Sequence[int] | None
-# What TensorFlow can decode.
-_STORED_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
+# How PNG, GIF and WebP files begin, and raw pixels by chance too seldom to matter.
+FILE_START = r".PNG\r\n\x1a\n|GIF8[79]a|RIFF....WEBP"
+# Below MNIST's size, a square number of columns is as likely to be chance.
+_LEAST_SQUARE = 28 * 28
 
 
 def parse_size(given: ImageSize, name: str = "image_size") -> tuple[int, ...]:
@@ -39,36 +37,68 @@ def parse_size(given: ImageSize, name: str = "image_size") -> tuple[int, ...]:
     return tuple(sizes)
 
 
-@functools.cache
-def _pillow() -> Any:
-    """Returns `PIL.Image` with all its plugins, which would otherwise be imported as files come."""
-    with forking.held_off:
-        from PIL import Image
+def image_shape(shape: tuple[int, ...]) -> Shape:
+    """Returns the shape of one image's array as height, width and depth.
 
-        Image.init()
-    return Image
-
-
-def open_file(data: bytes, formats: Sequence[str]) -> "ImageFile.ImageFile | None":
-    """Reads the header of an image file in one of Pillow's formats; None for other bytes.
-
-    `Image.open` would apply its own size limit before the package's.
+    >>> image_shape((28, 28))
+    (28, 28, 1)
     """
-    for name in formats:
-        opener, accepts = _pillow().OPEN.get(name, (None, None))
-        if opener and accepts and accepts(data[:16]) is True:
-            return opener(io.BytesIO(data), "")
-    return None
+    if len(shape) not in (2, 3) or 0 in shape:
+        raise ValueError(
+            f"Each image must have shape [height, width] or [height, width, depth], not "
+            f"{list(shape)}. Reshape the images, as in images.reshape(-1, 28, 28)."
+        )
+    if shape[0] * shape[1] > limits.MAX_IMAGE_PIXELS:
+        raise ValueError(
+            f"An image of {shape[0]:,} x {shape[1]:,} is past the limit of "
+            f"{limits.MAX_IMAGE_PIXELS:,} pixels. Scale it down or cut it up."
+        )
+    return shape[0], shape[1], (*shape, 1)[2]
 
 
-def file_shape(data: bytes) -> Shape | None:
-    """Returns the shape of an image file that TensorFlow can decode; None for other bytes."""
-    try:
-        image = open_file(data, _STORED_FORMATS)
-    except (SyntaxError, OSError, ValueError):
+def flat_image_shape(
+    count: int, asked: tuple[int, ...], least: int = _LEAST_SQUARE
+) -> tuple[int, ...] | None:
+    """Returns the shape of an image of so many values: the one asked for, or a grey square.
+
+    >>> flat_image_shape(784, ()), flat_image_shape(100, ()), flat_image_shape(6, (2, 3))
+    ((28, 28, 1), None, (2, 3, 1))
+    """
+    if asked:
+        return (*asked, 1)[:3] if math.prod(asked) == count else None
+    side = math.isqrt(count)
+    return (side, side, 1) if count >= least and side * side == count else None
+
+
+def has_channels_first(shape: tuple[int, ...]) -> bool:
+    """Tells whether one image's array is clearly `[depth, height, width]`.
+
+    >>> has_channels_first((3, 32, 32)), has_channels_first((3, 32, 3))
+    (True, False)
+    """
+    return len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] > 4
+
+
+def channels_last(planes: np.ndarray) -> np.ndarray:
+    """Returns `[count, depth, height, width]` images as `[count, height, width, depth]`."""
+    count, depth, *size = planes.shape
+    images = np.empty((count, *size, depth), planes.dtype)
+    for channel in range(depth):  # Several times faster than one transposing copy.
+        images[..., channel] = planes[:, channel]
+    return images
+
+
+def raw_shape(data: bytes, sizes: Sequence[int]) -> Shape | None:
+    """Returns the shape of bytes that are raw pixels of those sizes; None for an image file.
+
+    They are raw if their number fits and they have no file's signature. Unless the sizes
+    include it, the depth can only be 1 or 3.
+
+    >>> raw_shape(bytes(12), [2, 2]), raw_shape(b"GIF89a......", [2, 2])
+    ((2, 2, 3), None)
+    """
+    jpeg = data.startswith(schema.JPEG_START) and data.endswith(schema.JPEG_END)
+    if not sizes or jpeg or re.match(FILE_START.encode(), data, re.DOTALL):
         return None
-    if image is None:
-        return None
-    colour = _pillow().getmodebase(image.mode) != "L"
-    alpha = image.mode in ("LA", "RGBA") or (image.mode == "P" and image.has_transparency_data)
-    return image.height, image.width, (3 if colour else 1) + alpha
+    shapes = [(sizes[0], sizes[1], depth) for depth in (sizes[2:] or (1, 3))]
+    return next((each for each in shapes if min(each) > 0 and math.prod(each) == len(data)), None)

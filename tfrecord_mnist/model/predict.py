@@ -5,20 +5,20 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfrecord_mnist import limits, storage
 from tfrecord_mnist.errors import flag, none_or
-from tfrecord_mnist.images import pictures
+from tfrecord_mnist.images import codec, fitting
+from tfrecord_mnist.images.shapes import Shape
 from tfrecord_mnist.images.suffixes import is_picture_name
 from tfrecord_mnist.model import backend, evaluate
 from tfrecord_mnist.model.cnn import image_shape
-from tfrecord_mnist.model.saving import load_model
+from tfrecord_mnist.model.saving import ModelLike, load_model
 from tfrecord_mnist.sources import image_tree
 from tfrecord_mnist.store.shards import ShardSet
-from tfrecord_mnist.tfdata import image_ops
 from tfrecord_mnist.tfdata.images import input_fn
 
 # Where each image of a batch is from, and the images.
@@ -27,12 +27,14 @@ _Named = tuple[list[tuple[str, int | None]], tf.Tensor]
 
 @dataclass(frozen=True)
 class Prediction:
-    """Attributes:
-    path: Of the image file or shard.
-    record: Its number within the shard; None for an image file.
-    label: The likeliest.
-    class_name: If the training set had names.
-    probability: Of that label.
+    """The class that a model finds likeliest for one image.
+
+    Attributes:
+        path: The image file, or the shard that holds the record.
+        record: The record's number within its shard; None for an image file.
+        label: The number of the class.
+        class_name: Its name, if the training set had names.
+        probability: The model's probability for that class, from 0 to 1.
     """
 
     path: str
@@ -42,21 +44,32 @@ class Prediction:
     probability: float
 
 
-def _picture_batches(paths: list[str], shape: Any, size: int) -> Iterator[_Named]:
-    fitted = tf.function(lambda image: image_ops.fitted(image, shape), autograph=False)
-    fitted = fitted.get_concrete_function(tf.TensorSpec([None] * 3, tf.uint8))
-    # Pillow and TensorFlow both let other threads run.
-    with ThreadPoolExecutor(limits.cores()) as threads:
+def _picture_batches(paths: list[str], shape: Shape, size: int) -> Iterator[_Named]:
+    def load(path: str) -> np.ndarray:
+        picture = codec.decode(codec.read_file(path), path, shape)
+        return fitting.as_float(fitting.fitted(picture.pixels, shape))
+
+    with ThreadPoolExecutor(limits.cores()) as threads:  # The decoders let other threads run.
         for start in range(0, len(paths), size):
             some = paths[start : start + size]
-            images = list(threads.map(lambda path: fitted(tf.constant(pictures.load(path))), some))
-            yield [(path, None) for path in some], image_ops.scaled(tf.stack(images), tf.float32)
+            images = np.stack(list(threads.map(load, some)))
+            yield [(path, None) for path in some], tf.constant(images)
 
 
-def _record_batches(files: str, shape: Any, size: int, layout: dict[str, Any]) -> Iterator[_Named]:
+def _record_batches(
+    files: str, shape: Shape, size: int, image_key: str | None, planar: bool | None
+) -> Iterator[_Named]:
     shards = ShardSet.of(files)
     places = ((each.path, row) for each in shards.shards for row in range(each.entry.records))
-    batches = input_fn(shards, size, shuffle=False, image_size=shape, label_key="", **layout)
+    batches = input_fn(
+        shards,
+        size,
+        shuffle=False,
+        image_size=shape,
+        label_key="",
+        image_key=image_key,
+        planar=planar,
+    )
     with evaluate.explained(shards):
         for images, _ in batches:
             yield list(itertools.islice(places, len(images))), images
@@ -69,9 +82,10 @@ def _pictures_in(path: str) -> list[str] | None:
     return image_tree.pictures_under(path) or None
 
 
-def _paths(inputs: Any) -> list[str]:
-    several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | Mapping)
-    paths = list(inputs) if several else [inputs]
+def _paths(inputs: object) -> list[str]:
+    paths: list = [inputs]
+    if isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | Mapping):
+        paths = list(inputs)
     for each in paths:
         if not isinstance(each, str | bytes | os.PathLike):
             raise ValueError(
@@ -82,31 +96,40 @@ def _paths(inputs: Any) -> list[str]:
 
 @backend.usual_settings()
 def predict(
-    model: storage.PathLike,
+    model: ModelLike,
     inputs: storage.PathLike | Iterable[storage.PathLike],
     *,
     image_key: str | None = None,
     planar: bool | None = None,
 ) -> Iterator[Prediction]:
-    """Classifies images with a saved model, in the order given.
+    """Classifies images with a model, in the order given.
 
     Args:
-        model: The path of a .keras file.
+        model: What `train` returns, a Keras model, or the path of a .keras file or its directory.
         inputs: One or a list of: image files, folders of them, and TFRecord paths or globs.
-        image_key: As for `input_fn`. So is `planar`.
+        image_key: The feature that holds the image in records, if not a usual one.
+        planar: Whether raw pixels come channel by channel, where the file does not show it.
+
+    Returns:
+        An iterator with one `Prediction` per image. It reads the images as it goes.
+
+    Raises:
+        FileNotFoundError: There is no such model or, while iterating, no such input.
+        DataError: The model is damaged or, while iterating, an image or record cannot be read.
     """
     none_or("image_key", image_key, str, "the name of a feature")
-    layout = {"image_key": image_key, "planar": flag("planar", planar, optional=True)}
+    planar = flag("planar", planar, optional=True)
     meant = [(path, _pictures_in(path)) for path in _paths(inputs)]
     network, class_names = load_model(model)
-    shape, size = image_shape(network.input_shape[1:]), evaluate.batch_size(network)
+    height, width, depth = image_shape(network.input_shape[1:])
+    shape, size = (height, width, depth), evaluate.batch_size(network)
     classify = tf.function(
         lambda images: evaluate.probabilities(network, images), reduce_retracing=True
     )
     batches: list[Iterator[_Named]] = []
     for are_records, run in itertools.groupby(meant, key=lambda each: each[1] is None):
         if are_records:
-            batches += [_record_batches(path, shape, size, layout) for path, _ in run]
+            batches += [_record_batches(path, shape, size, image_key, planar) for path, _ in run]
         else:
             batches.append(
                 _picture_batches([path for _, some in run for path in some or ()], shape, size)

@@ -8,36 +8,12 @@ import numpy as np
 
 from tfrecord_mnist import limits
 from tfrecord_mnist.errors import DataError
+from tfrecord_mnist.images.shapes import channels_last, flat_image_shape, has_channels_first
 from tfrecord_mnist.sources import base
 from tfrecord_mnist.sources.content import Content
 
 # The key of examples that are no eight-bit images.
 VALUES_KEY = "values"
-# Below MNIST's size, a square number of columns is as likely to be chance.
-_LEAST_SQUARE = 28 * 28
-
-
-def flat_image_shape(
-    count: int, asked: tuple[int, ...], least: int = _LEAST_SQUARE
-) -> tuple[int, ...] | None:
-    """Returns the shape of an image of so many values: the one asked for, or a grey square.
-
-    >>> flat_image_shape(784, ()), flat_image_shape(100, ()), flat_image_shape(6, (2, 3))
-    ((28, 28, 1), None, (2, 3, 1))
-    """
-    if asked:
-        return (*asked, 1)[:3] if math.prod(asked) == count else None
-    side = math.isqrt(count)
-    return (side, side, 1) if count >= least and side * side == count else None
-
-
-def channels_last(planes: np.ndarray) -> np.ndarray:
-    """Returns `[count, depth, height, width]` images as `[count, height, width, depth]`."""
-    count, depth, *size = planes.shape
-    images = np.empty((count, *size, depth), planes.dtype)
-    for channel in range(depth):  # Several times faster than one transposing copy.
-        images[..., channel] = planes[:, channel]
-    return images
 
 
 @dataclass(frozen=True)
@@ -139,7 +115,7 @@ class ArraySplit(base.Labelled):
         self._values, self.labels, self._transposed = values, labels, transposed
         self.example_bytes = values.row_bytes
         own = values.shape[1:]
-        self._planar = len(own) == 3 and not shape and own[0] in (1, 3) and own[2] > 4
+        self._planar = not shape and has_channels_first(own)
         self._shape: tuple[int, ...] | None = (*own, 1)[:3] if len(own) in (2, 3) else None
         if shape or len(own) == 1:
             self._shape = flat_image_shape(math.prod(own), shape)

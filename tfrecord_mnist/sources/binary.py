@@ -12,7 +12,7 @@ import numpy as np
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError, flag, whole_number
 from tfrecord_mnist.format.strings import groups, starts_of
-from tfrecord_mnist.images.shapes import ImageSize, parse_size
+from tfrecord_mnist.images.shapes import ImageSize, channels_last, parse_size
 from tfrecord_mnist.sources import arrays, base, content
 from tfrecord_mnist.store.names import TRAIN
 from tfrecord_mnist.store.splits import split_in
@@ -55,7 +55,7 @@ class _Format:
         pixels = records[:, self.label_bytes :]
         if not self.planar:
             return pixels.reshape(-1, *self.shape)
-        return arrays.channels_last(pixels.reshape(-1, self.shape[2], *self.shape[:2]))
+        return channels_last(pixels.reshape(-1, self.shape[2], *self.shape[:2]))
 
 
 def _records(path: str, form: _Format) -> arrays.Array:

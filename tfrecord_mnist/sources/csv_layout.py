@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfrecord_mnist.errors import DataError, first_few
-from tfrecord_mnist.sources import arrays, csv_text
+from tfrecord_mnist.images.shapes import flat_image_shape
+from tfrecord_mnist.sources import csv_text
 
 _PIXEL_NAME = re.compile(r"(?:pixels?|pix|px)[ _.]?([0-9]{1,9})|([0-9]{1,9})x([0-9]{1,9})")
 # Names that only number the columns.
@@ -94,7 +95,7 @@ def _by_names(
     pixels = sorted(numbers, key=numbers.__getitem__)
     if pixels and not shape and len(last := numbers[pixels[-1]]) == 2:
         shape = last if math.prod(last) == len(pixels) else ()
-    found = arrays.flat_image_shape(len(pixels), shape, least=4)
+    found = flat_image_shape(len(pixels), shape, least=4)
     others = [place for place in range(first, len(table.names)) if place not in numbers]
     if not found and len(pixels) >= _MANY_PIXELS:
         raise DataError(
@@ -115,7 +116,7 @@ def _by_count(
 
     def fitting(label: int | None) -> Columns | None:
         pixels = [place for place in places if place != label]
-        found = arrays.flat_image_shape(len(pixels), shape)
+        found = flat_image_shape(len(pixels), shape)
         return Columns(pixels, label, found) if found else None
 
     if label is not None:

@@ -3,10 +3,10 @@
 import os
 from dataclasses import dataclass, field
 
-from PIL import Image
+import numpy as np
 
 from tfrecord_mnist.errors import DataError
-from tfrecord_mnist.images import pictures
+from tfrecord_mnist.images import codec, fitting
 from tfrecord_mnist.images.shapes import Shape
 from tfrecord_mnist.store.scanning import changed
 
@@ -19,37 +19,42 @@ class Target:
         size: The height and width to scale to; () keeps each image's own.
         depth: None keeps each image's own.
         encoding: "raw", "png", "jpeg", "original", or "auto" until all sizes are known.
+        deep: Whether to store 16 bits a channel, and not 8.
     """
 
     size: tuple[int, ...]
     depth: int | None
     encoding: str
+    deep: bool = False
 
     def shape(self, own: Shape) -> Shape:
         height, width = self.size or own[:2]
         return height, width, self.depth or own[2]
 
-    def fit(self, image: Image.Image) -> Image.Image:
-        if self.depth and image.mode != pictures.MODES[self.depth]:
-            image = image.convert(pictures.MODES[self.depth])
-        if self.size and image.size != self.size[::-1]:
-            image = image.resize((self.size[1], self.size[0]), Image.Resampling.BILINEAR)
-        return image
+    def fit(self, picture: codec.Picture) -> np.ndarray:
+        pixels = fitting.fitted(picture.pixels, self.shape(picture.shape))
+        return fitting.with_dtype(pixels, np.uint16 if self.deep else np.uint8)
 
 
 @dataclass
 class Findings:
-    """Attributes:
-    shapes: Each file's shape as a target; zeros for a bad file.
-    usable: Whether each file can be stored as it is, should the target be image files.
-    problems: What is wrong with each bad file.
-    pixels: Those of the first files, end to end.
-    kept: The number of those files.
+    """What decoding some files has shown.
+
+    Attributes:
+        shapes: Each file's shape as a target; zeros for a bad file.
+        usable: Whether each file can be stored as it is, should the target be image files.
+        deep: Whether each file has more than eight bits a channel.
+        problems: What is wrong with each bad file.
+        paged: The files that have further pages or frames, each with the number of those.
+        pixels: Those of the first files, end to end.
+        kept: The number of those files.
     """
 
     shapes: list[Shape] = field(default_factory=list)
     usable: list[bool] = field(default_factory=list)
+    deep: list[bool] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    paged: list[tuple[str, int]] = field(default_factory=list)
     pixels: bytearray = field(default_factory=bytearray)
     kept: int = 0
 
@@ -59,25 +64,30 @@ def examine(paths: list[bytes], target: Target, room: int) -> Findings:
     found = Findings()
     kinds = (target.encoding,) if target.encoding in ("png", "jpeg") else ("png", "jpeg")
     for path in map(os.fsdecode, paths):
-        keep, shape, usable = len(found.pixels) < room, (0, 0, 0), False
+        keep, shape, usable, deep = len(found.pixels) < room, (0, 0, 0), False, False
         try:
-            picture = pictures.decode(pictures.read_file(path), path, preview=not keep)
-            shape = target.shape(picture.shape)
-            usable = picture.faithful in kinds and shape == picture.shape
-            found.pixels += target.fit(picture.image).tobytes() if keep else b""
+            # At the least size, a file is checked as fully, and faster.
+            picture = codec.decode(codec.read_file(path), path, target.size if keep else (1, 1))
+            shape, deep = target.shape(picture.shape), picture.deep
+            usable = picture.plain in kinds and shape == picture.shape
+            if keep:
+                found.pixels += target.fit(picture).tobytes()
+            if picture.frames > 1:
+                found.paged.append((path, picture.frames - 1))
         except DataError as error:
             found.problems.append(str(error))
         found.shapes.append(shape)
         found.usable.append(usable)
+        found.deep.append(deep)
         found.kept += keep
     return found
 
 
 def remade(path: str, target: Target, size: list[int]) -> bytes:
     """Returns an image file of that height and width as raw pixels, or encoded anew."""
-    image = target.fit(pictures.decode(pictures.read_file(path), path).image)
-    if [image.height, image.width] != size:
+    pixels = target.fit(codec.decode(codec.read_file(path), path, target.size))
+    if list(pixels.shape[:2]) != size:
         raise changed(path)
     if target.encoding == "raw":
-        return image.tobytes()
-    return pictures.encode(image, "jpeg" if target.encoding == "jpeg" else "png")
+        return pixels.tobytes()
+    return codec.encode(pixels, "jpeg" if target.encoding == "jpeg" else "png")

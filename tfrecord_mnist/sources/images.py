@@ -1,6 +1,6 @@
 """Folders of image files.
 
-The splits cannot be planned until every file is known to be sound, and the layout depends on all
+The splits cannot be planned until every file is known to be valid, and the layout depends on all
 their sizes. So all are decoded first, and their pixels wait in a temporary file.
 """
 
@@ -14,9 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from tfrecord_mnist import limits, storage
-from tfrecord_mnist.errors import DataError, flag
+from tfrecord_mnist.errors import DataError, first_few, flag
 from tfrecord_mnist.format.strings import starts_of
-from tfrecord_mnist.images import pictures
+from tfrecord_mnist.images import codec
 from tfrecord_mnist.images.shapes import ImageSize, parse_size
 from tfrecord_mnist.parallel import Progress, starmap
 from tfrecord_mnist.sources import base, image_jobs, image_tree
@@ -34,7 +34,8 @@ class _Images(base.Labelled):
     def __init__(self, files: image_tree.Files, target: image_jobs.Target) -> None:
         self._files, self.target, self.labels = files, target, files.labels
         self.shapes = np.zeros((len(files), 3), np.int32)
-        self._usable = np.zeros(len(files), bool)
+        self._usable, self.deep = np.zeros((2, len(files)), bool)
+        self.paged: list[tuple[str, int]] = []
         self._spool = storage.Spool()
         self._starts = np.full(len(files), -1)  # In the spool.
         sample = files.paths(slice(None, None, max(1, len(files) // 16)))
@@ -64,6 +65,8 @@ class _Images(base.Labelled):
 
     def record(self, rows: slice, found: image_jobs.Findings) -> None:
         self.shapes[rows], self._usable[rows] = found.shapes, found.usable
+        self.deep[rows] = found.deep
+        self.paged += found.paged
         starts = starts_of(self.shapes[rows][: found.kept].prod(axis=1))[:-1]
         self._starts[rows][: found.kept] = self._spool.size + starts
         self._spool.append(memoryview(found.pixels))
@@ -73,7 +76,7 @@ class _Images(base.Labelled):
         if len(good) < len(self):
             self._files, self._usable = self._files[good], self._usable[good]
             self.shapes, self._starts = self.shapes[good], self._starts[good]
-            self.labels = self._files.labels
+            self.labels, self.deep = self._files.labels, self.deep[good]
 
     def _from_spool(self, rows: np.ndarray) -> np.ndarray:
         """Returns images of one size, with grey ones widened if the others are colour."""
@@ -96,14 +99,15 @@ class _Images(base.Labelled):
         paths, shapes = list(map(os.fsdecode, self._files.paths(rows))), self.shapes[rows]
         shapes[:, 2] = self.target.depth or shapes[:, 2]
         usable = self._usable[rows] & (self.target.encoding != "raw")
-        # Pillow's decoders and encoders let other threads run.
+        usable &= self.deep[rows] == self.target.deep
+        # The decoders and encoders let other threads run.
         with ThreadPoolExecutor(limits.cores()) as threads:
             remade = {
                 i: threads.submit(image_jobs.remade, paths[i], self.target, sizes[i].tolist())
                 for i in np.flatnonzero(~usable).tolist()
             }
             data = [
-                remade[i].result() if i in remade else pictures.read_file(path)
+                remade[i].result() if i in remade else codec.read_file(path)
                 for i, path in enumerate(paths)
             ]
         return base.Images(data, labels, shapes)
@@ -146,6 +150,33 @@ def _target(image_size: ImageSize, depth: int | None, encoding: str) -> image_jo
     return image_jobs.Target(size[:2], depths.pop() if depths else None, encoding)
 
 
+def _with_bits(
+    target: image_jobs.Target, splits: list[_Images]
+) -> tuple[image_jobs.Target, list[str]]:
+    """Settles whether the set has 8 or 16 bits a channel, and returns a note unless all have 8."""
+    deep, total = sum(int(split.deep.sum()) for split in splits), sum(map(len, splits))
+    if not deep:
+        return target, []
+    eight_bits = target.encoding in ("raw", "jpeg")
+    if deep == total and eight_bits:
+        raise DataError(
+            f"The images have 16 bits a channel, of which encoding {target.encoding!r} holds only "
+            "8. Leave the encoding out, to keep all levels."
+        )
+    if eight_bits:
+        return target, [f"Images reduced from 16 bits a channel to 8: {deep:,}."]
+    if deep < total and target.encoding != "png":
+        split = next(split for split in splits if split.deep.any())
+        row = int(split.deep.argmax())
+        raise DataError(
+            f"{deep:,} of {total:,} images have 16 bits a channel, such as "
+            f"{os.fsdecode(split.paths(slice(row, row + 1))[0])}, and the others 8. Pass "
+            "--encoding png to store all with 16, or --encoding raw or jpeg to store all with 8."
+        )
+    note = "The images keep their 16 bits a channel, and are read as float32."
+    return dataclasses.replace(target, encoding="png", deep=True), [note]
+
+
 def _refuse(problem: str) -> None:
     raise DataError(f"{problem} Replace or remove it, or go on without it with skip_bad.")
 
@@ -174,8 +205,15 @@ def open_source(
     for name, split in splits.items():
         split.drop_bad()
         if not len(split):
-            raise DataError(f"No {name} image in {root} is sound. For one, {bad[-1]}")
+            raise DataError(f"No {name} image in {root} can be read. For example, {bad[-1]}")
     notes = tree.notes + [f"Skipped images that cannot be read: {len(bad):,}."] * bool(bad) + bad
+    if paged := [each for split in splits.values() for each in split.paged]:
+        notes.append(
+            f"Skipped pages and frames after a file's first: {sum(n for _, n in paged):,} "
+            f"(in {first_few(os.path.relpath(path, root) for path, _ in paged)})."
+        )
+    target, about_bits = _with_bits(target, list(splits.values()))
+    notes += about_bits
     if target.encoding == "auto":
         target = dataclasses.replace(target, encoding="raw" if len(sizes) == 1 else "original")
     if target.encoding == "raw":

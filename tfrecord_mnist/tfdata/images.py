@@ -23,11 +23,6 @@ _LABEL_BYTES = 8
 
 
 def _decoder(shards: ShardSet, layout: layouts.Layout, image_size: ImageSize) -> Decoder:
-    if layout.palette_bmp:
-        raise DataError(
-            f"{shards} holds BMP files with a palette, which TensorFlow decodes wrongly. Run "
-            "`tfrecord_mnist export` on it, and convert the result."
-        )
     asked = parse_size(image_size)
     known = asked or layout.stored_shape
     if known is None:

@@ -1,34 +1,38 @@
 """Images and labels as the columns of the five-feature layout."""
 
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tfrecord_mnist import limits
 from tfrecord_mnist.format import schema
 from tfrecord_mnist.format.columns import Column, Columns
 from tfrecord_mnist.format.strings import Strings
+from tfrecord_mnist.images.shapes import Shape, has_channels_first, image_shape
 from tfrecord_mnist.sources.base import Images
 from tfrecord_mnist.write.casting import LossyCast, exactly
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
-def image_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Returns one image's shape as height, width and depth.
 
-    >>> image_shape((28, 28))
-    (28, 28, 1)
-    """
-    if len(shape) not in (2, 3) or 0 in shape:
+def as_array(image: ArrayLike) -> np.ndarray:
+    """Returns one image as an array; a Pillow image by its colours, whatever its mode."""
+    if hasattr(image, "getpalette") and not getattr(image, "mode", "").startswith(("I", "F")):
+        from tfrecord_mnist.images import codec  # Arrays alone do not need Pillow.
+
+        return codec.pixels_of(cast("Image", image))
+    return np.asarray(image)
+
+
+def given_shape(shape: tuple[int, ...]) -> Shape:
+    """Returns the height, width and depth of an image that was passed to `write_images`."""
+    if has_channels_first(shape):
         raise ValueError(
-            f"Each image must have shape [height, width] or [height, width, depth], not "
-            f"{list(shape)}. Reshape the images, as in images.reshape(-1, 28, 28)."
+            f"Images of shape {list(shape)} have their channels first. Put them last, as in "
+            "np.moveaxis(images, -3, -1). To store the arrays as they are, use write_features."
         )
-    if shape[0] * shape[1] > limits.MAX_IMAGE_PIXELS:
-        raise ValueError(
-            f"An image of {shape[0]:,} x {shape[1]:,} is past the limit of "
-            f"{limits.MAX_IMAGE_PIXELS:,} pixels. Scale it down or cut it up."
-        )
-    return (*shape, 1)[:3]
+    return image_shape(shape)
 
 
 def as_pixels(images: np.ndarray) -> np.ndarray:
@@ -44,7 +48,7 @@ def as_pixels(images: np.ndarray) -> np.ndarray:
         ) from None
 
 
-def as_labels(labels: Any) -> np.ndarray:
+def as_labels(labels: ArrayLike) -> np.ndarray:
     array = np.asarray(labels)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]

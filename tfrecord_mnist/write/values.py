@@ -21,7 +21,7 @@ from tfrecord_mnist.write import batching
 from tfrecord_mnist.write.digests import Contents
 from tfrecord_mnist.write.directory import Directory
 from tfrecord_mnist.write.feature_columns import FeatureColumns
-from tfrecord_mnist.write.image_columns import as_labels, as_pixels, image_shape
+from tfrecord_mnist.write.image_columns import as_array, as_labels, as_pixels, given_shape
 from tfrecord_mnist.write.shard_writer import Encoded, ShardWriter
 
 Compression = Literal["gzip", "zlib"] | None
@@ -97,13 +97,13 @@ def _image_blocks(
     """Returns the number of images, and a function that encodes a range of them."""
     shapes: Any = None
     if isinstance(images, list | tuple):
-        images = list(map(np.asarray, images))
-        shapes = np.array([image_shape(image.shape) for image in images]).reshape(-1, 3)
+        images = list(map(as_array, images))
+        shapes = np.array([given_shape(image.shape) for image in images]).reshape(-1, 3)
         sizes = shapes.prod(axis=1)
     else:
         # Anything with a shape, such as an HDF5 array, is sliced rather than loaded whole.
         images = images if hasattr(images, "shape") else np.asarray(images)
-        sizes = math.prod(image_shape(tuple(images.shape[1:])))
+        sizes = math.prod(given_shape(tuple(images.shape[1:])))
     if labels is not None and len(labels) != len(images):
         raise ValueError(
             f"There are {len(images):,} images but {len(labels):,} labels. Check that both "

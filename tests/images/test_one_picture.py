@@ -1,0 +1,352 @@
+"""Every route shows the same picture for the same file, whatever its kind."""
+
+import io
+import struct
+
+import imagecodecs
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image, ImageOps
+
+import tfrecord_mnist as tm
+from tfrecord_mnist.images import codec, fitting
+from tfrecord_mnist.model import evaluate
+
+from helpers import image_file, tf_write
+
+SIDE = 112  # Fills a tile of the contact sheet.
+ROWS, COLUMNS = np.indices((SIDE, SIDE))
+COLOUR = np.dstack([2 * ROWS, 2 * COLUMNS, 250 - ROWS - COLUMNS]).astype(np.uint8)
+GREY = (ROWS + COLUMNS // 2).astype(np.uint8)[..., None]
+ALPHA = (2 * COLUMNS).astype(np.uint8)[..., None]
+INDICES = (ROWS // 30 + COLUMNS // 50).astype(np.uint8)
+PAINTS = np.array([[255, 0, 0], [0, 0, 255], [0, 90, 0], [9, 9, 9], [200, 200, 0], [0, 99, 99]])
+
+
+def saved(image, format="PNG", **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def painted(paints):
+    image = Image.fromarray(INDICES).convert("P")
+    image.putpalette(paints.ravel().tolist())
+    return image
+
+
+def exif(orientation, endian=">"):
+    tags = Image.Exif()
+    tags.endian, tags[0x0112] = endian, orientation
+    return tags.tobytes()
+
+
+def on_white(pixels):
+    return 255 + (pixels - 255.0) * (ALPHA / 255)
+
+
+def odd_files():
+    """Returns files of many kinds, each with what a viewer shows, from 0 to 255."""
+    greys, first = PAINTS[:, :1].repeat(3, 1), (INDICES == 0)[..., None]
+    palette, keyed = painted(PAINTS), np.where(first, 255, PAINTS[INDICES])
+    padded = bytearray(image_file(np.dstack([COLOUR, 0 * GREY]), "BMP"))
+    padded[30:34] = bytes(4)  # No bit fields, so the fourth byte means nothing.
+    deep, deep_colour = GREY * np.uint16(250), COLOUR * np.uint16(250)
+    files = {
+        "grey.png": (image_file(GREY), GREY),
+        "colour.png": (image_file(COLOUR), COLOUR),
+        "profile.png": (image_file(COLOUR, icc_profile=b"x" * 200), COLOUR),
+        "rgba.png": (image_file(np.dstack([COLOUR, ALPHA])), on_white(COLOUR)),
+        "la.png": (image_file(np.dstack([GREY, ALPHA])), on_white(GREY)),
+        "palette.png": (saved(palette, bits=8), PAINTS[INDICES]),
+        "four-bits.png": (saved(palette), PAINTS[INDICES]),
+        "grey-palette.png": (saved(painted(greys), bits=8), greys[INDICES][..., :1]),
+        "keyed-palette.png": (saved(palette, transparency=0, bits=8), keyed),
+        "keyed-rgb.png": (saved(palette.convert("RGB"), transparency=(255, 0, 0)), keyed),
+        "keyed-grey.png": (image_file(GREY, transparency=9), np.where(GREY == 9, 255, GREY)),
+        "one-bit.png": (image_file(GREY > 99), (GREY > 99) * 255),
+        "turned.png": (image_file(COLOUR, exif=exif(6)), np.rot90(COLOUR, -1)),
+        "deep.png": (image_file(deep), deep / 257),
+        "deep-colour.png": (imagecodecs.png_encode(deep_colour), deep_colour / 257),
+        "deep-la.png": (
+            imagecodecs.png_encode(np.dstack([GREY, ALPHA]) * np.uint16(257)),
+            on_white(GREY),
+        ),
+        "deep.tif": (image_file(deep, "TIFF"), deep / 257),
+        "turned.tif": (image_file(COLOUR, "TIFF", tiffinfo={0x0112: 8}), np.rot90(COLOUR)),
+        "keyed.gif": (saved(palette, "GIF", transparency=0), keyed),
+        "grey.gif": (saved(painted(greys), "GIF"), greys[INDICES][..., :1]),
+        "colour.bmp": (image_file(COLOUR, "BMP"), COLOUR),
+        "palette.bmp": (saved(palette, "BMP"), PAINTS[INDICES]),
+        "padded.bmp": (bytes(padded), COLOUR),
+        "rgba.webp": (
+            image_file(np.dstack([COLOUR, ALPHA]), "WEBP", lossless=True),
+            on_white(COLOUR),
+        ),
+        "colour.ppm": (image_file(COLOUR, "PPM"), COLOUR),
+        "really-a-png.jpg": (image_file(COLOUR), COLOUR),
+        "with-a-tail.jpg": (image_file(GREY, "JPEG", quality=95) + b"a phone's video", GREY),
+        "cmyk.jpg": (saved(Image.fromarray(COLOUR).convert("CMYK"), "JPEG", quality=95), COLOUR),
+    }
+    for turn in range(1, 9):
+        data = image_file(COLOUR, "JPEG", quality=95, exif=exif(turn, "<>"[turn % 2]))
+        shown = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+        files[f"turn-{turn}.jpg"] = data, np.asarray(shown)
+    return files
+
+
+FILES = odd_files()
+SHOWN = np.array([np.broadcast_to(shown, (SIDE, SIDE, 3)) for _, shown in FILES.values()], float)
+
+
+def put(folder, files):
+    for number, (name, data) in enumerate(files.items()):
+        (folder / f"{number:02}").mkdir(parents=True)
+        (folder / f"{number:02}" / name).write_bytes(data)
+    return folder
+
+
+def in_records(path, files):
+    sizes = {"height": 1, "width": 1, "depth": 1}  # Writers often state them wrongly.
+    return tf_write(path, [{"image_raw": f, "label": n, **sizes} for n, f in enumerate(files)])
+
+
+def read(path, **options):
+    batches = tm.input_fn(path, shuffle=False, preload=False, **options)
+    return 255 * np.concatenate([images for images, _ in batches])
+
+
+def converted(folder, to, **options):
+    return tm.convert(to, folder, validation_size=0, **options).splits["train"].path
+
+
+def seen_by_predict(inputs, shape, monkeypatch):
+    seen = []
+
+    def probabilities(network, images):
+        tf.numpy_function(lambda batch: seen.append(batch.copy()), [images], [])
+        return network(images)
+
+    monkeypatch.setattr(evaluate, "probabilities", probabilities)
+    list(tm.predict(keras.Sequential([keras.Input(shape), keras.layers.Flatten()]), inputs))
+    return 255 * np.concatenate(seen)
+
+
+def assert_alike(found, expected, names=FILES, most=5):
+    worst = np.abs(found - expected).max(axis=(1, 2, 3))
+    assert {name: level for name, level in zip(names, worst, strict=True) if level > most} == {}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return put(tmp_path / "files", {name: data for name, (data, _) in FILES.items()})
+
+
+@pytest.fixture
+def records(path):
+    return in_records(path, [data for data, _ in FILES.values()])
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_decoder_and_the_header_give_what_a_viewer_shows(name):
+    data, shown = FILES[name]
+    picture = codec.decode(data, name)
+
+    assert codec.header(data, name) == (shown.shape, "deep" in name)
+    assert_allclose(255 * fitting.as_float(picture.shown), shown, atol=4 if "jpg" in name else 0.6)
+
+
+def test_decode_example_shows_every_file_as_a_viewer_does(records):
+    examples = tf.data.TFRecordDataset(str(records)).map(tm.decode_example)
+
+    for (image, _), (name, (_, shown)) in zip(examples, FILES.items(), strict=True):
+        assert_allclose(255 * image.numpy(), shown, atol=5, err_msg=name, strict=False)
+        assert image.shape == shown.shape, name
+
+
+@pytest.mark.parametrize("shape", [(SIDE, SIDE, 3), (70, 80, 1), (25, 13, 3), (130, 150, 3)])
+def test_converting_input_fn_and_predict_agree(folder, records, tmp_path, monkeypatch, shape):
+    ours = read(converted(folder, tmp_path / "out", image_size=shape, encoding="png"))
+
+    if shape[0] == SIDE:
+        assert_alike(ours, SHOWN)
+    assert_alike(read(records, image_size=shape), ours)
+    assert_alike(seen_by_predict(folder, shape, monkeypatch), ours, most=0.01)
+    assert_alike(seen_by_predict(records, shape, monkeypatch), ours)
+
+
+@pytest.mark.parametrize("depth", [1, 3, 4])
+def test_files_beyond_the_sample_are_shown_rightly_too(path, depth):
+    odd = {name: data for name, (data, _) in FILES.items() if "deep" not in name}
+    in_records(path, [image_file(COLOUR), *odd.values(), *[image_file(COLOUR[:8, :8])] * 1500])
+    shape = (SIDE, SIDE, depth)
+
+    found = read(path, image_size=shape, subset=slice(1, len(odd) + 1))
+
+    expected = [fitting.fitted(codec.decode(data, "").pixels, shape) for data in odd.values()]
+    assert_alike(found, expected, odd)
+
+
+def test_export_and_the_contact_sheet_show_the_same(records, tmp_path):
+    tm.export(records, tmp_path / "out", flat=True)
+    tm.inspect(records, preview=tmp_path / "sheet.png")
+
+    paths = [tmp_path / f"out/train_{n}_{n}.png" for n in range(len(FILES))]
+    exported = [np.atleast_3d(imagecodecs.png_decode(path.read_bytes())) for path in paths]
+    wide = [np.broadcast_to(255 * fitting.as_float(each), (SIDE, SIDE, 3)) for each in exported]
+    assert_alike(np.array(wide), SHOWN)
+    sheet = np.asarray(Image.open(tmp_path / "sheet.png"))
+    corners = [(34 + n // 10 * 156, 8 + n % 10 * 120) for n in range(len(FILES))]
+    assert_alike(np.array([sheet[y : y + SIDE, x : x + SIDE] for y, x in corners]), SHOWN)
+
+
+@pytest.mark.parametrize("format", ["PNG", "JPEG"])
+@pytest.mark.parametrize("size", [(28, 28), (64, 64), (290, 300), (400, 50)])
+def test_no_thin_line_vanishes(path, tmp_path, format, size):
+    drawings = np.full((20, 560, 560, 1), 255, np.uint8)
+    for n, drawing in enumerate(drawings):
+        drawing[:, 200 + n] = 0
+    files = {f"{n}.{format}": image_file(x, format, quality=95) for n, x in enumerate(drawings)}
+
+    found = read(in_records(path, files.values()), image_size=size)
+
+    ink = (255 - found).sum(axis=2).min(axis=(1, 2))
+    assert ink.min() > 0.1 * 255 * size[1] / 560
+    ours = read(converted(put(tmp_path / "files", files), tmp_path / "out", image_size=size))
+    assert_alike(found, ours, files)
+
+
+def test_a_turned_file_has_its_upright_shape_in_a_session_too(path):
+    in_records(path, [image_file(COLOUR[:40], "JPEG", quality=95, exif=exif(6))])
+    v1 = tf.compat.v1
+
+    with tf.Graph().as_default(), v1.Session() as session:
+        dataset = tm.input_fn(path, dtype=tf.uint8, image_size=(SIDE, 40), preload=False)
+        images, _ = session.run(v1.data.make_one_shot_iterator(dataset).get_next())
+
+    assert_allclose(images[0], np.rot90(COLOUR[:40], -1).astype(int), atol=5)
+    unsized = tf_write(path, [{"image": image_file(COLOUR[:40], "JPEG", exif=exif(6))}])
+    assert read(unsized).shape == (1, SIDE, 40, 3)
+
+
+LEVELS = np.arange(4096, dtype=np.uint16).reshape(64, 64, 1)
+
+
+@pytest.mark.parametrize("encoding", ["auto", "original"])
+@pytest.mark.parametrize(
+    ("name", "levels"),
+    [
+        ("a.png", LEVELS),
+        ("a.png", LEVELS % 128),
+        ("a.png", np.dstack([LEVELS, LEVELS + 1, LEVELS * 2])),
+        ("a.tif", LEVELS.astype(np.int32) % 240),
+    ],
+)
+def test_sixteen_bits_keep_their_levels(tmp_path, name, levels, encoding):
+    data = image_file(levels, "TIFF") if "tif" in name else imagecodecs.png_encode(levels)
+    train = converted(put(tmp_path / "files", {name: data}), tmp_path / "out", encoding=encoding)
+
+    for preload in (True, False):
+        [(images, _)] = tm.input_fn(train, preload=preload)
+        assert_array_equal(np.rint(images[0] * 65535), levels)
+    tm.export(train, tmp_path / "back", flat=True)
+    back = imagecodecs.png_decode((tmp_path / "back/train_0_0.png").read_bytes())
+    assert_array_equal(np.atleast_3d(back), levels)
+
+
+def test_sixteen_bits_are_never_reduced_unasked(path, tmp_path):
+    deep, usual = image_file(LEVELS), image_file(GREY[:64, :64])
+    with pytest.raises(ValueError, match="float32"):
+        tm.input_fn(in_records(path, [deep]), dtype=tf.uint8)
+    with pytest.raises(tm.DataError, match="as PNG"):
+        tm.export(path, tmp_path / "jpg", "jpg")
+    with pytest.raises(tf.errors.InvalidArgumentError, match="16 bits"):
+        read(in_records(path, [usual, deep, *[usual] * 99]), image_size=64)
+    with pytest.raises(tm.DataError, match="holds only 8"):
+        converted(put(tmp_path / "deep", {"a.png": deep}), tmp_path / "out", encoding="raw")
+
+    mixed = put(tmp_path / "mixed", {"a.png": usual, "b.png": deep})
+    with pytest.raises(tm.DataError, match=r"b\.png.*--encoding png"):
+        converted(mixed, tmp_path / "out")
+    notes = tm.convert(tmp_path / "out", mixed, validation_size=0, encoding="raw").notes
+    assert "Images reduced from 16 bits a channel to 8: 1." in notes
+
+
+@pytest.mark.parametrize(
+    "data",
+    [imagecodecs.tiff_encode(COLOUR * np.uint16(9)), b"P6 1 1 65535\n" + bytes(6)],
+    ids=["tiff", "ppm"],
+)
+def test_deep_colour_that_pillow_would_cut_is_refused(data):
+    with pytest.raises(tm.DataError, match="only from PNG"):
+        codec.decode(data, "a")
+
+
+@pytest.mark.parametrize("writer", ["five features", "varying sizes", "write_features"])
+def test_planar_is_obeyed_where_the_records_state_a_shape(path, tmp_path, writer):
+    images = [COLOUR[:8, :6], COLOUR[:9, :6] if writer == "varying sizes" else COLOUR[8:16, :6]]
+    planes = [np.moveaxis(image, 2, 0) for image in images]
+    if writer == "write_features":
+        tm.write_features(path, {"image": np.array(planes)})
+    else:
+        sizes = [{"height": len(image), "width": 6, "depth": 3} for image in images]
+        tf_write(
+            path, [{"image_raw": x.tobytes(), **s} for x, s in zip(planes, sizes, strict=True)]
+        )
+
+    assert_allclose(read(path, planar=True, image_size=(8, 6))[0], images[0], atol=1e-3)
+    tm.export(path, tmp_path / "out", planar=True)
+    assert_array_equal(Image.open(tmp_path / "out/train_1.png"), images[1])
+
+
+@pytest.mark.parametrize("mode", ["P", "CMYK", "1", "YCbCr"])
+def test_write_images_stores_the_colours_of_a_pillow_image(path, mode):
+    image = painted(PAINTS).convert("RGB").convert(mode)
+
+    tm.write_images(path, [image], None)
+
+    shown = np.atleast_3d(image.convert("L" if mode == "1" else "RGB"))
+    assert_array_equal(tm.Records(path)[0]["image_raw"], shown)
+
+
+def test_write_images_refuses_channels_first(path):
+    planes = np.zeros((10, 3, 32, 32), np.uint8)
+
+    for images in (planes, list(planes)):
+        with pytest.raises(ValueError, match="moveaxis"):
+            tm.write_images(path, images, None)
+
+
+def test_further_pages_and_frames_are_counted(tmp_path):
+    first, *rest = (Image.fromarray(GREY[..., 0] + n) for n in range(10))
+    files = {f"a.{f}": saved(first, f, save_all=True, append_images=rest) for f in ("TIFF", "PNG")}
+
+    result = tm.convert(tmp_path / "out", put(tmp_path / "files", files), validation_size=0)
+
+    assert "after a file's first: 18 (in 00/a.TIFF, 01/a.PNG)" in " ".join(result.notes)
+
+
+def test_a_huge_jpeg_is_refused_in_our_own_words_on_every_route(path, tmp_path):
+    small, limit = image_file(COLOUR, "JPEG"), Image.MAX_IMAGE_PIXELS
+    at = small.index(b"\xff\xc0") + 5
+    huge = small[:at] + struct.pack(">HH", 20_000, 20_000) + small[at + 4 :]
+    sentence = "cannot be read as an image: .* past the limit of"
+
+    with pytest.raises(tm.DataError, match=sentence):
+        converted(put(tmp_path / "files", {"a.jpg": huge}), tmp_path / "out")
+    with pytest.raises(tm.DataError, match=sentence):
+        tm.input_fn(in_records(path, [huge]), image_size=28)
+    assert tm.inspect(path, audit=True).splits[0].records == 1
+    with pytest.raises(tf.errors.InvalidArgumentError, match=sentence):
+        read(in_records(path, [small, huge, *[small] * 99]), image_size=28)
+    assert limit == Image.MAX_IMAGE_PIXELS
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_hundred_megapixels_are_read_without_a_warning():
+    data = saved(Image.new("L", (10_000, 10_000), 90), "JPEG")
+
+    assert_array_equal(fitting.fitted(codec.decode(data, "", (8, 8)).pixels, (8, 8, 1)), 90)

@@ -1,0 +1,96 @@
+"""Bringing `[height, width, depth]` pixels of 8 or 16 bits to another depth, size or dtype.
+
+`tfdata/image_ops.py` follows the same rules in TensorFlow ops.
+"""
+
+import numpy as np
+from PIL import Image
+
+from tfrecord_mnist.images.shapes import Shape
+
+LUMA = (0.299, 0.587, 0.114)
+# Which channels give red, green and blue at depths 1 to 4. Depths 2 and 4 end with alpha.
+COLOUR_CHANNELS = ((0, 0, 0), (0, 0, 0), (0, 1, 2), (0, 1, 2))
+# Plain bilinear resizing reads every pixel, and so keeps every line, while it shrinks by less.
+ANTIALIAS_FACTOR = 2
+# A JPEG can be decoded at a half, a quarter or an eighth of its size, for less work.
+JPEG_RATIOS = (2, 4, 8)
+
+
+def jpeg_thresholds(size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns, per JPEG ratio, the height and width that one side and that both sides must reach.
+
+    One side must stay as long as `size` asks, and the other two thirds as long. So photographs of
+    usual proportions are left with a factor below `ANTIALIAS_FACTOR`.
+    """
+    full = np.outer(JPEG_RATIOS, size[:2])
+    return full, -(-2 * full // 3)
+
+
+def jpeg_ratio(stored: tuple[int, ...], size: tuple[int, ...]) -> int:
+    """Returns by how much to shrink a JPEG while decoding it, on the way to `size`.
+
+    >>> jpeg_ratio((375, 500), (224, 224)), jpeg_ratio((250, 4000), (224, 224))
+    (2, 1)
+    """
+    one, both = jpeg_thresholds(size)
+    return 2 ** int(((stored[:2] >= one).any(1) & (stored[:2] >= both).all(1)).sum())
+
+
+def as_image(pixels: np.ndarray) -> Image.Image:
+    """Returns pixels of depth 1 to 4 as a Pillow image."""
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def with_dtype(pixels: np.ndarray, dtype: type[np.unsignedinteger]) -> np.ndarray:
+    """Returns the same shades as uint8 or uint16. Going to uint8 loses levels."""
+    if pixels.dtype == dtype:
+        return pixels
+    return pixels * np.uint16(257) if dtype is np.uint16 else np.rint(pixels / 257).astype(dtype)
+
+
+def as_float(pixels: np.ndarray) -> np.ndarray:
+    """Returns uint8 or uint16 pixels as float32 from 0 to 1."""
+    return pixels * np.float32(1 / np.iinfo(pixels.dtype).max)
+
+
+def with_depth(pixels: np.ndarray, depth: int) -> np.ndarray:
+    """Converts between depths 1 to 4. Transparency that is not kept is shown over white."""
+    have = pixels.shape[2]
+    if have == depth:
+        return pixels
+    if pixels.dtype == np.uint8 and {have, depth} == {1, 3}:  # The usual case, and faster so.
+        return np.atleast_3d(np.asarray(as_image(pixels).convert("L" if depth == 1 else "RGB")))
+    white = np.float32(np.iinfo(pixels.dtype).max)
+    colour = pixels[..., COLOUR_CHANNELS[have - 1]].astype(np.float32)
+    alpha = np.full_like(colour[..., :1], white) if have % 2 else pixels[..., -1:]
+    if depth % 2:
+        colour = white + (colour - white) * (alpha / white)
+    if depth < 3:
+        colour = colour @ np.array(LUMA, np.float32)[:, None]
+    return np.rint(colour if depth % 2 else np.dstack([colour, alpha])).astype(pixels.dtype)
+
+
+def _resized(image: Image.Image, width: int, height: int) -> np.ndarray:
+    across, down = image.width / width, image.height / height
+    smooth = Image.Resampling.BILINEAR
+    if max(across, down) <= 1 or max(across, down) >= ANTIALIAS_FACTOR:
+        return np.asarray(image.resize((width, height), smooth))  # Antialiases when it shrinks.
+    scaling = (across, 0, 0, 0, down, 0)
+    return np.asarray(image.transform((width, height), Image.Transform.AFFINE, scaling, smooth))
+
+
+def resized(pixels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """Returns pixels at that height and width: bilinear, with antialiasing where it is needed."""
+    height, width = size[:2]
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    if pixels.dtype == np.uint8 and pixels.shape[2] in (1, 3):
+        return np.atleast_3d(_resized(as_image(pixels), width, height))
+    planes = (Image.fromarray(each.astype(np.float32)) for each in np.moveaxis(pixels, 2, 0))
+    return np.rint(np.dstack([_resized(p, width, height) for p in planes])).astype(pixels.dtype)
+
+
+def fitted(pixels: np.ndarray, shape: Shape) -> np.ndarray:
+    """Returns pixels at that depth, and then at that height and width."""
+    return resized(with_depth(pixels, shape[2]), shape)
