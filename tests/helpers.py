@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,17 @@ def image_file(pixels, format="PNG", **options):
         file, format, **options
     )
     return file.getvalue()
+
+
+def photos(folder, classes, numbers=range(10), side=6):
+    """Fills class folders with images that differ by class and number, and returns the folder."""
+    for name in classes:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for number in numbers:
+            random = np.random.default_rng([zlib.crc32(name.split("_")[-1].encode()), number])
+            pixels = random.integers(0, 256, (side or 5 + number % 3, side or 6, 1), np.uint8)
+            (folder / name / f"{number}.png").write_bytes(image_file(pixels))
+    return folder
 
 
 def run_command(name, *arguments, **options):

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 _Choice = TypeVar("_Choice")
+USE_WSL = "On Windows, run tfrecord_mnist in WSL: it needs the file locks of Linux or macOS."
 
 
 class DataError(ValueError):

@@ -59,7 +59,7 @@ def _start() -> subprocess.Popen:
         [sys.executable, "-Wignore", f"-Xutf8={sys.flags.utf8_mode}", "-c", _PROGRAM, *sys.path],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # Else each starts a thread per core.
         start_new_session=True,  # Ctrl-C goes to the parent alone, which then ends them.
     )
 

@@ -40,6 +40,26 @@ def test_training_learns_and_saves_a_model_that_keras_loads(trained):
     assert not list(folder.glob("*.checkpoint*"))
 
 
+def test_evaluate_and_predict_take_a_directory_or_what_train_returns(trained):
+    folder, result = trained
+
+    for model in (folder, result, result.model):
+        assert tm.evaluate(model, folder) == result.test
+        first = next(tm.predict(model, folder / "test.tfrecords"))
+        assert first.class_name == ["red", "green", "blue"][first.label]
+    with pytest.raises(ValueError, match="what train returns"):
+        tm.evaluate(result.test, folder)
+
+
+def test_train_says_that_it_skips_a_partly_labelled_split(tmp_path, caplog):
+    images, labels = stripes(8)
+    tm.write_images(tmp_path / "train.tfrecords", images[:6], labels[:6])
+    tm.write_images(tmp_path / "test.tfrecords", images[6:], [0, -1])
+
+    assert tm.train(tmp_path, steps=1).test is None
+    assert "test.tfrecords', since only some of its examples have labels" in caplog.text
+
+
 class Killed(Exception):
     pass
 

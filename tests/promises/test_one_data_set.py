@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -11,20 +10,9 @@ import pytest
 import tfrecord_mnist as tm
 
 from damage import contents, flip
-from helpers import image_file, numbered_images, run_command, write_numbered
+from helpers import numbered_images, photos, run_command, write_numbered
 
 OLD_MNIST = Path(__file__).parents[1] / "fixtures" / "version_1_mnist"
-
-
-def photos(folder, classes, numbers=range(10), side=6):
-    """Fills class folders with images that differ by class and number, and returns the folder."""
-    for name in classes:
-        (folder / name).mkdir(parents=True, exist_ok=True)
-        for number in numbers:
-            random = np.random.default_rng([zlib.crc32(name.split("_")[-1].encode()), number])
-            pixels = random.integers(0, 256, (side or 5 + number % 3, side or 6, 1), np.uint8)
-            (folder / name / f"{number}.png").write_bytes(image_file(pixels))
-    return folder
 
 
 def examples(path):
@@ -293,7 +281,7 @@ def test_verify_refuses_splits_whose_class_maps_disagree(out, other):
     [problem] = tm.verify(out).problems
 
     assert "class maps" in str(problem) and "test.tfrecords" in str(problem)
-    with pytest.raises(tm.DataError, match="convert_to_tfrecords"):
+    with pytest.raises(tm.DataError, match=f"--source {out} --directory {out}"):
         tm.read_data_sets(out)
 
 

@@ -84,3 +84,14 @@ def test_beam_writes_the_same_bytes_from_images_and_csv(folder, tmp_path):
 
         here, beam = (tmp_path / name / "train.tfrecords" for name in ("here", "beam"))
         assert here.read_bytes() == beam.read_bytes()
+
+
+def test_data_that_only_resembles_an_archive_is_read(tmp_path):
+    (tmp_path / "a.csv").write_text("note\n" + "x" * 251 + "mustard\n")
+    (tmp_path / "a.bin").write_bytes(b"PK\x03\x04\x05" * 3)
+
+    tm.convert(tmp_path / "table", tmp_path / "a.csv")
+    tm.convert(tmp_path / "images", tmp_path / "a.bin", shape="2x2")
+
+    assert tm.Records(tmp_path / "table/train.tfrecords")[0]["note"].endswith("mustard")
+    assert tm.Records(tmp_path / "images/train.tfrecords")[:]["label"].tolist() == [ord("P")] * 3

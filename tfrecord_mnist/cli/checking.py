@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from tfrecord_mnist import storage
 from tfrecord_mnist.cli import inspecting, terminal
 
 _VERIFY = """\
@@ -49,9 +50,12 @@ def _verify(flags: argparse.Namespace) -> int:
     if not result.ok:
         other = "save those records with `tfrecord_mnist repair`"
         other = other if records else "check that they are TFRecord files"
+        # A problem of a whole folder is no damage, and names its own remedy.
+        damaged = not all(storage.is_folder(problem.path) for problem in result.problems)
+        advice = f" Restore the files, or {other}." if damaged else ""
         terminal.say(
             f"Found {_some(len(result.problems), 'problem')}; {_some(records, 'intact record')} in "
-            f"{files}. Restore the files, or {other}."
+            f"{files}.{advice}"
         )
         return 1
     terminal.say(f"Valid: {_some(records, 'record')} in {files}.")

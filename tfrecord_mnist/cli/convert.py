@@ -4,9 +4,12 @@ import argparse
 import itertools
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import get_args
 
+from tfrecord_mnist import storage
 from tfrecord_mnist.cli import terminal
+from tfrecord_mnist.sources.binary import Label
+from tfrecord_mnist.sources.kinds import KINDS
 
 _CLASSES_SHOWN = 10
 _DESCRIPTION = """\
@@ -39,11 +42,13 @@ def _classes_line(counts: dict[str, int]) -> str:
 
 def _add_source_flags(parser: terminal.Parser) -> None:
     """Each of these is None unless given, so that a source can refuse those of other kinds."""
-    switch: dict[str, Any] = {"action": "store_true", "default": None}
     either = argparse.BooleanOptionalAction
     add = parser.add_argument_group("downloads").add_argument
     add("--source_url", action="append", metavar="URL", help="your own mirror; may be repeated")
-    add("--cache_dir", help="for downloads (default: $TFRECORD_MNIST_CACHE, or your cache folder)")
+    add(
+        "--cache_dir",
+        help="where to keep downloads (default: $TFRECORD_MNIST_CACHE, or your cache folder)",
+    )
 
     add = parser.add_argument_group("image folders").add_argument
     add("--image_size", metavar="HxW", help="scale every image to this, as in 64x64")
@@ -51,9 +56,14 @@ def _add_source_flags(parser: terminal.Parser) -> None:
     add(
         "--encoding",
         choices=["auto", "raw", "original", "png", "jpeg"],
-        help="(default: raw pixels if all are one size, else the original files)",
+        help="how to store them (default: raw pixels if all are one size, else the original files)",
     )
-    add("--skip_bad", **switch, help="go on past unreadable images, and list them")
+    add(
+        "--skip_bad",
+        action="store_true",
+        default=None,
+        help="skip unreadable images, and list them",
+    )
 
     add = parser.add_argument_group("CSV").add_argument
     add(
@@ -62,16 +72,21 @@ def _add_source_flags(parser: terminal.Parser) -> None:
         help="for empty cells, and setting each type: age=0,city=unknown or one per column, 0,,0.5",
     )
     add("--header", action=either, help="whether the first row names the columns")
-    add("--label_column", metavar="NAME", help="of rows of pixels: a name, first or last")
-    add("--as_table", **switch, help="a feature per column, even if they look like pixels")
+    add("--label_column", metavar="NAME", help="the label in rows of pixels: a name, first or last")
+    add(
+        "--as_table",
+        action="store_true",
+        default=None,
+        help="a feature per column, even if they look like pixels",
+    )
 
     add = parser.add_argument_group("fixed-length records").add_argument
-    add("--shape", metavar="HxWxD", help="of one image; also for flat rows in CSV, IDX or npz")
-    add("--header_bytes", type=int, help="at the start of each file (default: 0)")
-    add("--label_bytes", type=int, help="at the start of each record (default: 1)")
+    add("--shape", metavar="HxWxD", help="one image's shape; also for flat CSV, IDX or npz rows")
+    add("--header_bytes", type=int, help="bytes to skip in each file (default: 0)")
+    add("--label_bytes", type=int, help="bytes of label in each record (default: 1)")
     add(
         "--label",
-        choices=["fine", "coarse", "little_endian", "big_endian"],
+        choices=get_args(Label),
         help="of several label bytes: the last (CIFAR-100's default), the first, or one number",
     )
     add("--planar", action=either, help="whether colours come channel by channel")
@@ -92,7 +107,7 @@ def _parser() -> terminal.Parser:
     )
     add(
         "--source_type",
-        choices=["idx", "images", "csv", "binary", "npz", "tfrecords"],
+        choices=list(KINDS),
         help="what the source is (default: worked out from it)",
     )
     add(
@@ -116,18 +131,18 @@ def _parser() -> terminal.Parser:
         "--compression",
         type=str.lower,
         choices=["gzip", "zlib", "none"],
-        help="of each file (default: none)",
+        help="compress each file (default: none)",
     )
     add(
         "--engine",
         choices=["auto", "numpy", "tensorflow"],
         default="auto",
-        help="the writer (default: numpy, or tensorflow for a path with a scheme)",
+        help="the writer (default: numpy, or tensorflow for a URL)",
     )
     add(
         "--shuffle",
         action=argparse.BooleanOptionalAction,
-        help="shuffle every split, or none (default: the training set, if grouped by class)",
+        help="shuffle every split, or none (default: the training set, if sorted by label)",
     )
     add("--seed", type=int, default=0, help="fixes the shuffle and the split (default: 0)")
     add(
@@ -141,7 +156,6 @@ def _parser() -> terminal.Parser:
 
 
 def _run(flags: argparse.Namespace) -> None:
-    from tfrecord_mnist import storage
     from tfrecord_mnist.write.convert import convert
 
     settings = terminal.settings(flags)
@@ -167,7 +181,7 @@ def _run(flags: argparse.Namespace) -> None:
     )
     first = next(iter(result.splits.values()))
     reader = "input_fn" if first.has_images else "read_features"
-    size = ", image_size=224" * first.sizes_differ
+    size = ", image_size=224" if first.sizes_differ else ""
     terminal.say(f"Read it with: tfrecord_mnist.{reader}({first.path!r}{size})")
 
 

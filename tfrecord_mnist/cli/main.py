@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tfrecord_mnist.cli import checking, export, model, terminal
 
 _DESCRIPTION = """\
-Trains on, looks into and mends TFRecord files. convert_to_tfrecords writes them.
+Trains on, inspects and repairs TFRecord files. convert_to_tfrecords writes them.
 
 example:
   tfrecord_mnist train --directory /tmp/data

@@ -3,9 +3,10 @@
 import argparse
 import os
 import sys
-from typing import Any
 
+from tfrecord_mnist import storage
 from tfrecord_mnist.cli import layout_flags, quiet, terminal
+from tfrecord_mnist.store import splits
 
 _TRAIN = """\
 Trains the CNN on a converted directory, and saves it.
@@ -34,11 +35,11 @@ example:
 def _add_shared(parser: terminal.Parser, *, labels: bool) -> None:
     add = parser.add_argument
     add("--directory", default="/tmp/data", help="holds the splits (default: %(default)s)")
-    add("--model", help="the .keras file (default: model.keras in --directory)")
+    add("--model", help="the .keras file or its folder (default: model.keras in --directory)")
     layout_flags.add(parser, labels=labels)
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(commands: terminal.Commands) -> None:
     parser = terminal.add_command(commands, "train", _train, _TRAIN)
     _add_shared(parser, labels=True)
     add = parser.add_argument
@@ -50,19 +51,28 @@ def add_commands(commands: Any) -> None:
         "(default: %(default)s)",
     )
     add("--steps", type=int, help="how many batches to train on (default: the recipe's)")
-    add("--batch_size", type=int, help="over all replicas (default: 128; classic: 50)")
+    add(
+        "--batch_size",
+        type=int,
+        help="examples per step, over all replicas (default: 128; classic: 50)",
+    )
     add(
         "--image_size",
         nargs="+",
         metavar="HxW",
-        help="to train at: a side, HxW or HxWxD (default: as stored, up to 64)",
+        help="the size to train at: a side, HxW or HxWxD (default: as stored, up to 64)",
     )
-    add("--seed", type=int, default=0, help="of the weights and the order (default: 0)")
-    add("--checkpoint_seconds", type=float, default=10, help="time between them (default: 10)")
+    add("--seed", type=int, default=0, help="fixes the weights and the order (default: 0)")
+    add(
+        "--checkpoint_seconds",
+        type=float,
+        default=10,
+        help="seconds between checkpoints (default: 10)",
+    )
 
     parser = terminal.add_command(commands, "evaluate", _evaluate, _EVALUATE)
     parser.add_argument(
-        "files", nargs="*", help="to score (default: the test split, or else validation)"
+        "files", nargs="*", help="the files to score (default: the test split, or else validation)"
     )
     _add_shared(parser, labels=True)
 
@@ -77,6 +87,7 @@ def _model(flags: argparse.Namespace) -> str:
 
 def _train(flags: argparse.Namespace) -> None:
     quiet.load_tensorflow()
+    from tfrecord_mnist.model.evaluate import Score
     from tfrecord_mnist.model.train import train
 
     settings = terminal.settings(flags)
@@ -84,7 +95,7 @@ def _train(flags: argparse.Namespace) -> None:
     started = False
     with terminal.progress("Training") as bar:
 
-        def progress(step: int, steps: int, validation: Any) -> None:
+        def progress(step: int, steps: int, validation: Score | None) -> None:
             nonlocal started
             if not started:
                 terminal.say(
@@ -106,23 +117,12 @@ def _train(flags: argparse.Namespace) -> None:
         terminal.say("There is no labelled test split to score.")
 
 
-def _split_to_score(directory: str) -> str:
-    """Returns "test", unless there is only a validation split, as class folders give."""
-    from tfrecord_mnist import storage
-    from tfrecord_mnist.store import names
-
-    files = storage.list_folder(storage.absolute(directory))
-    there = {split for name in files for split in names.owners(name)}
-    only_validation = "validation.tfrecords" in there and "test.tfrecords" not in there
-    return "validation" if only_validation else "test"
-
-
 def _evaluate(flags: argparse.Namespace) -> None:
     quiet.load_tensorflow()
     from tfrecord_mnist.model.evaluate import evaluate
 
-    split = "" if flags.files else _split_to_score(flags.directory)
-    files = flags.files or os.path.join(flags.directory, f"{split}.tfrecords")
+    split = "" if flags.files else splits.to_score(storage.absolute(flags.directory))
+    files = flags.files or os.path.join(flags.directory, splits.file_of(split))
     score = evaluate(
         _model(flags),
         files,

@@ -1,16 +1,18 @@
-"""What every command shows: safe text, tables, progress, and errors without a traceback."""
+"""What every command shows: safe text, tables, progress, and one line for a user's mistake."""
 
 import argparse
-import atexit
 import contextlib
-import gc
 import io
 import os
+import re
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from absl.flags import FlagValues, argparse_flags
+
+from tfrecord_mnist import errors
 
 
 def printable(text: object) -> str:
@@ -62,6 +64,12 @@ def progress(description: str) -> Iterator[Callable[[int, int], object]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
+class Commands(Protocol):
+    """What `add_subparsers` returns."""
+
+    def add_parser(self, name: str, *, help: str, description: str) -> "Parser": ...
+
+
 class Parser(argparse_flags.ArgumentParser):
     """A parser that keeps a description's layout, and neither reads nor defines global flags."""
 
@@ -75,7 +83,7 @@ class Parser(argparse_flags.ArgumentParser):
 
 
 def add_command(
-    commands: Any, name: str, run: Callable[[argparse.Namespace], int | None], text: str
+    commands: Commands, name: str, run: Callable[[argparse.Namespace], int | None], text: str
 ) -> Parser:
     """Adds a subcommand. The first line of `text` is its summary in the list of commands."""
     parser = commands.add_parser(name, help=text.splitlines()[0], description=text)
@@ -88,19 +96,16 @@ def settings(flags: argparse.Namespace, *but: str) -> dict[str, Any]:
     return {name: value for name, value in vars(flags).items() if name not in ("run", *but)}
 
 
-def _tune_process() -> None:
-    """Saves a fifth of a short run. Only for a process that does nothing else."""
-    # NumPy multiplies no matrix, and OpenBLAS's idle threads would spin on the other cores.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports make many objects and no garbage, and at exit none needs collecting.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+def _is_users_mistake(error: ValueError | OSError) -> bool:
+    """Tells whether an error is about a file, or is one that this package raised on purpose."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    ours = last.filename.startswith(os.path.dirname(errors.__file__) + os.sep)
+    on_purpose = ours and re.match(r"raise [\w.]+\(", last.line or "") is not None
+    return on_purpose or isinstance(error, errors.DataError | OSError)
 
 
 def run(parser: Parser, arguments: Sequence[str] | None) -> int:
     """Calls the `run` function that the arguments select, and returns the exit status."""
-    if arguments is None:
-        _tune_process()
     flags = parser.parse_args(arguments)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -111,6 +116,8 @@ def run(parser: Parser, arguments: Sequence[str] | None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (ValueError, OSError) as error:
+        if not _is_users_mistake(error):
+            raise
         print(f"error: {printable(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 
@@ -29,20 +28,26 @@ def build_cnn(
     classic: bool = False,
     seed: int | None = None,
 ) -> keras.Model:
-    """Returns the "deep MNIST" network, uncompiled. It gives each class's probability.
+    """Builds the "deep MNIST" network, uncompiled. It gives each class's probability.
 
     Args:
         input_shape: `(height, width, depth)`, or flat, such as `(784,)`.
         num_classes: One more than the highest label.
         classic: Whether to start from the tutorial's values (weights truncated normal with a
             deviation of 0.1, biases 0.1) rather than from Keras's defaults.
-        seed: Of the initial weights and the dropout.
+        seed: Fixes the initial weights and the dropout.
+
+    Returns:
+        A Keras model from a batch of images, scaled from 0 to 1, to `[batch, num_classes]`.
+
+    Raises:
+        ValueError: An argument is wrong.
     """
 
     def seed_of(layer: int) -> int | None:
         return None if seed is None else (5 * seed + layer) % 2**31
 
-    def start(layer: int) -> dict[str, Any]:
+    def start(layer: int) -> dict[str, keras.initializers.Initializer]:
         if not classic:
             return {"kernel_initializer": keras.initializers.GlorotUniform(seed=seed_of(layer))}
         return {

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,17 +16,23 @@ from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.images.layout import UNLABELLED
 from tfrecord_mnist.model import backend
 from tfrecord_mnist.model.cnn import image_shape
-from tfrecord_mnist.model.saving import load_model
-from tfrecord_mnist.store import class_maps
+from tfrecord_mnist.model.saving import ModelLike, load_model
+from tfrecord_mnist.store import class_maps, splits
 from tfrecord_mnist.store.finding import Files
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.tfdata.images import input_fn
 
 _BATCH_PIXELS, _SMALLEST_BATCH, _LARGEST_BATCH = 2**17, 128, 1024
+_RENUMBER = (
+    "To number the classes alike, convert these files into the training set's directory with "
+    "--split test, and score that."
+)
 
 
 @dataclass(frozen=True)
 class Score:
+    """How many examples a model classified correctly, and how many there were."""
+
     correct: int
     count: int
 
@@ -63,7 +70,9 @@ def batch_size(model: keras.Model) -> int:
 class Scorer:
     """Counts a model's right answers on a set, each example once, over all replicas."""
 
-    def __init__(self, model: keras.Model, shards: ShardSet, strategy: Any, **layout: Any) -> None:
+    def __init__(
+        self, model: keras.Model, shards: ShardSet, strategy: tf.distribute.Strategy, **layout: Any
+    ) -> None:
         self._batches = strategy.distribute_datasets_from_function(
             lambda context: input_fn(
                 shards,
@@ -104,24 +113,43 @@ class Scorer:
         return Score(correct, count)
 
 
+def _to_score(files: Files) -> Files:
+    if isinstance(files, str | os.PathLike) and splits.present(folder := storage.absolute(files)):
+        return os.path.join(folder, splits.file_of(splits.to_score(folder)))
+    return files
+
+
 @backend.usual_settings()
 def evaluate(
-    model: storage.PathLike,
+    model: ModelLike,
     files: Files,
     *,
     image_key: str | None = None,
     label_key: str | None = None,
     planar: bool | None = None,
 ) -> Score:
-    """Scores a saved model on every example of a set.
+    """Scores a model on every example of a set.
 
     Args:
-        model: The path of a .keras file.
-        files: As for `input_fn`. Images are resized to the model's input.
-        image_key: As for `input_fn`. So are `label_key` and `planar`.
+        model: A .keras file, a directory that holds model.keras, a Keras model, or what `train`
+            returns.
+        files: The records to score, named as for `input_fn`. A converted directory means its test
+            split, or else its validation split. Images are resized to the model's input.
+        image_key: The feature that holds the image, if it is not a usual one.
+        label_key: The feature that holds the label, if it is not a usual one.
+        planar: Whether raw colours come channel by channel, as for `input_fn`.
+
+    Returns:
+        The number of correct answers, the number of examples, and the accuracy.
+
+    Raises:
+        DataError: The files are damaged, an example has no label or one that the model cannot
+            give, or the classes are numbered unlike the training set's.
+        FileNotFoundError: The model or the files are missing.
+        ValueError: An argument is wrong.
     """
     network, class_names = load_model(model)
-    shards = ShardSet.of(files)
-    class_maps.merged([("the training set", class_names), (shards, shards.class_names)])
+    shards = ShardSet.of(_to_score(files))
+    class_maps.merged([("the training set", class_names), (shards, shards.class_names)], _RENUMBER)
     layout = {"image_key": image_key, "label_key": label_key, "planar": planar}
     return Scorer(network, shards, tf.distribute.get_strategy(), **layout)()

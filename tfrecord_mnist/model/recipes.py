@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import keras
 
@@ -12,11 +11,13 @@ _ENOUGH_STEPS, _MOST_EPOCHS = 400, 50
 
 @dataclass(frozen=True)
 class Recipe:
-    """Attributes:
-    classic: Whether to follow the tutorial: its initial values and its constant learning rate.
-    batch_size: Over all replicas.
-    learning_rate: Adam's, at its peak.
-    label_smoothing: The share of each target that is spread over all classes.
+    """The settings of a training run.
+
+    Attributes:
+        classic: Whether to follow the tutorial: its initial values and its constant learning rate.
+        batch_size: The examples per step, over all replicas.
+        learning_rate: Adam's learning rate at its peak.
+        label_smoothing: The share of each target that is spread over all classes.
     """
 
     classic: bool
@@ -33,7 +34,7 @@ class Recipe:
     def validate_every(self, steps: int) -> int:
         return 100 if self.classic else math.ceil(steps / 4)
 
-    def schedule(self, steps: int) -> Any:
+    def schedule(self, steps: int) -> float | keras.optimizers.schedules.LearningRateSchedule:
         """Returns the learning rate: constant, or warmed up and then decayed along a cosine."""
         if self.classic:
             return self.learning_rate

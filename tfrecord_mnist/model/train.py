@@ -4,9 +4,9 @@ import math
 import numbers
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import keras
 import tensorflow as tf
@@ -19,7 +19,7 @@ from tfrecord_mnist.model import backend, cluster
 from tfrecord_mnist.model.cnn import build_cnn
 from tfrecord_mnist.model.evaluate import Score, Scorer, explained
 from tfrecord_mnist.model.recipes import RECIPES
-from tfrecord_mnist.model.saving import Checkpoint, class_names_of, save_model
+from tfrecord_mnist.model.saving import Checkpoint, class_names_of, model_path, save_model
 from tfrecord_mnist.model.training_data import open_splits
 from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
 from tfrecord_mnist.tfdata.images import input_fn
@@ -30,11 +30,13 @@ Progress = Callable[[int, int, Score | None], object]
 
 @dataclass(frozen=True)
 class Trained:
-    """Attributes:
-    model: The trained network.
-    path: Where this process saved it; None on any worker but the chief.
-    validation: After the last step; None if there is no such split, or it is unlabelled.
-    test: Likewise.
+    """What `train` made.
+
+    Attributes:
+        model: The trained network.
+        path: Where this process saved it; None on any worker but the chief.
+        validation: The score after the last step; None without a fully labelled validation split.
+        test: The score on the test split; None without a fully labelled one.
     """
 
     model: keras.Model
@@ -44,8 +46,12 @@ class Trained:
 
 
 def _step_function(
-    strategy: Any, model: keras.Model, optimizer: Any, label_smoothing: float, batch_size: int
-) -> Callable[[Any], None]:
+    strategy: tf.distribute.Strategy,
+    model: keras.Model,
+    optimizer: keras.optimizers.Optimizer,
+    label_smoothing: float,
+    batch_size: int,
+) -> Callable[[Iterator], None]:
     def on_replica(images: tf.Tensor, labels: tf.Tensor) -> None:
         targets = tf.one_hot(labels, model.output_shape[-1])
         with tf.GradientTape() as tape:
@@ -64,13 +70,13 @@ def train(
     directory: storage.PathLike,
     *,
     model: storage.PathLike | None = None,
-    recipe: str = "fast",
+    recipe: Literal["fast", "classic"] = "fast",
     steps: int | None = None,
     batch_size: int | None = None,
     image_size: ImageSize = None,
     seed: int = 0,
     checkpoint_seconds: float = 10,
-    strategy: Any = None,
+    strategy: tf.distribute.Strategy | None = None,
     progress: Progress | None = None,
     image_key: str | None = None,
     label_key: str | None = None,
@@ -83,17 +89,27 @@ def train(
 
     Args:
         directory: Holds train.tfrecords and, optionally, validation and test.tfrecords.
-        model: The .keras file to write; by default model.keras in the directory.
-        recipe: "fast", or "classic" for the tutorial's.
-        steps: By default the recipe's.
-        batch_size: Over all replicas; by default the recipe's.
-        image_size: To train at. By default the stored size, scaled down to a side of 64.
-        seed: Of the initial weights, the dropout and the order.
+        model: The .keras file to write, or a folder for model.keras. The default is `directory`.
+        recipe: Chooses the settings: "fast", or "classic" for the tutorial's.
+        steps: How many batches to train on. The default is the recipe's.
+        batch_size: The examples per step, over all replicas. The default is the recipe's.
+        image_size: The size to train at. The default is the stored size, up to a side of 64.
+        seed: Fixes the initial weights, the dropout and the order.
         checkpoint_seconds: The time between checkpoints.
-        strategy: A `tf.distribute.Strategy`. By default TF_CONFIG's machines, or all local GPUs.
-        progress: Called before the first step and after each, with the steps done, their total
+        strategy: Says where to train. The default is TF_CONFIG's machines, or all local GPUs.
+        progress: Is called before the first step and after each, with the steps done, their total
             and a validation score or None.
-        image_key: As for `input_fn`. So are `label_key` and `planar`.
+        image_key: The feature that holds the image, if it is not a usual one.
+        label_key: The feature that holds the label, if it is not a usual one.
+        planar: Whether raw colours come channel by channel, as for `input_fn`.
+
+    Returns:
+        The network, the path of its file, and its scores. `evaluate` and `predict` take it.
+
+    Raises:
+        DataError: A split is damaged, the training set lacks labels, or class maps disagree.
+        FileNotFoundError: The directory has no training split.
+        ValueError: An argument is wrong.
     """
     method = RECIPES[one_of("recipe", recipe, RECIPES)]
     seed = whole_number("seed", seed, at_least=0)
@@ -103,7 +119,7 @@ def train(
     if strategy is not None and not hasattr(strategy, "num_replicas_in_sync"):
         raise ValueError(f"strategy must be a tf.distribute.Strategy, not {strategy!r}.")
     keys: dict[str, Any] = {"image_key": image_key, "label_key": label_key, "planar": planar}
-    path = storage.absolute(model or os.path.join(directory, "model.keras"))
+    path = model_path(model or os.path.join(directory, "model.keras"))
     if not path.endswith(".keras") or storage.is_folder(path):
         raise ValueError(f"The model must be a file whose name ends in .keras, not {path}.")
     splits = open_splits(directory, image_size, **keys)

@@ -1,5 +1,6 @@
 """What training needs to know about a converted directory."""
 
+import logging
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -9,23 +10,26 @@ from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import framing
 from tfrecord_mnist.images import layout as layouts
 from tfrecord_mnist.images.shapes import ImageSize, Shape, parse_size
-from tfrecord_mnist.store import class_maps, names
+from tfrecord_mnist.store import splits
 from tfrecord_mnist.store.labels import tally as tally_of
-from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
+from tfrecord_mnist.store.names import TRAIN
 from tfrecord_mnist.store.shards import ShardSet
 
 # The first dense layer grows with the image's area: 17 million weights at this side.
 _LONGEST_SIDE = 64
 _MOST_CLASSES = 100_000
+_log = logging.getLogger("tfrecord_mnist")
 
 
 @dataclass(frozen=True)
 class Splits:
-    """Attributes:
-    opened: The labelled splits, by name.
-    shape: To train at.
-    num_classes: One more than the highest label.
-    checksum: Of the training records.
+    """The data of one training run.
+
+    Attributes:
+        opened: The fully labelled splits, by name.
+        shape: The image shape to train at.
+        num_classes: One more than the highest label.
+        checksum: Identifies the training records.
     """
 
     opened: dict[str, ShardSet]
@@ -54,28 +58,26 @@ def _labels(shards: ShardSet, layout: layouts.Layout) -> set[int]:
 
 def open_splits(directory: storage.PathLike, image_size: ImageSize, **keys: Any) -> Splits:
     """Checks all splits now, so that none fails after the training. Leaves out unlabelled ones."""
-    paths = {
-        name: os.path.join(storage.absolute(directory), name + names.SUFFIX)
-        for name in (TRAIN, VALIDATION, TEST)
-    }
-    train = ShardSet.of(paths[TRAIN])
+    folder = storage.absolute(directory)
+    found = splits.open_directory(folder)
+    if not (train := found.pop(TRAIN, None)):
+        raise FileNotFoundError(
+            f"There are no examples in {os.path.join(folder, splits.file_of(TRAIN))}. Check the "
+            "path, or convert the data first."
+        )
     layout = layouts.find_layout(train, image_size=image_size, **keys)
     shape, labels = _training_shape(layout, image_size), _labels(train, layout)
     if min(labels) < 0:
         raise DataError(f"{train} has missing or negative labels. Training needs labels from 0 up.")
-    opened, seen = {TRAIN: train}, [train]
-    for name in (VALIDATION, TEST):
-        try:
-            shards = ShardSet.of(paths[name])
-        except FileNotFoundError:
-            continue
-        seen.append(shards)
-        class_maps.merged((each, each.class_names) for each in seen)
+    opened = {TRAIN: train}
+    for name, shards in found.items():
         more = _labels(shards, layouts.find_layout(shards, image_size=shape, **keys))
         if min(more) < layouts.UNLABELLED:
             raise DataError(f"{shards} has the label {min(more)}. Training needs labels from 0 up.")
         if layouts.UNLABELLED not in more:
             opened[name] = shards
+        elif len(more) > 1:
+            _log.warning("Skipping %r, since only some of its examples have labels.", str(shards))
         labels |= more
     num_classes = max(2, 1 + max(*labels, *train.class_names, 0))
     if num_classes > _MOST_CLASSES:

@@ -7,13 +7,15 @@ from tfrecord_mnist.sources import well_known
 
 @dataclass(frozen=True)
 class Entry:
-    """Attributes:
-    folder: In the cache. Several sets use the same file names, so each has its own.
-    kind: Of source, as `source_type` names it.
-    mirrors: Addresses of folders, in the order in which they are tried.
-    files: The SHA-256 of each, by name.
-    members: If the file is an archive, what to take from it.
-    class_names: By label, where the files have none.
+    """One data set that can be downloaded.
+
+    Attributes:
+        folder: In the cache. Several sets use the same file names, so each has its own.
+        kind: Of source, as `source_type` names it.
+        mirrors: Addresses of folders, in the order in which they are tried.
+        files: The SHA-256 of each, by name.
+        members: If the file is an archive, what to take from it.
+        class_names: By label, where the files have none.
     """
 
     folder: str

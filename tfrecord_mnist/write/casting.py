@@ -58,7 +58,7 @@ class Recast:
         if not (isinstance(values, np.ndarray) and values.dtype.kind in "biuf"):
             return values
         try:
-            return exactly(values, self._dtypes.get(key, values.dtype))
+            return exactly(values, self._dtypes.get(key) or values.dtype)
         except LossyCast as error:
             raise ColumnDoesNotFit(
                 f"its {key!r} is {error.dtype}, which cannot hold the new value {error.value!r}"

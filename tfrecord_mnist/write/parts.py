@@ -78,7 +78,9 @@ def plan_parts(source: base.Source, size: validation.Size, shuffle: bool | None,
     if train := source.splits.get(TRAIN):
         classes = train.classes
         grouped = bool(classes and classes.grouped)
-        in_order = not grouped and grouping.sorted_by_label(train)
+        # Sorted labels of which any repeats are grouped, so only others need a look.
+        distinct = classes is None or len(np.unique(classes.codes)) == len(train)
+        in_order = distinct and grouping.sorted_by_label(train)
         if shuffle is None and (grouped or in_order):
             seeds[TRAIN], how = seed, "grouped by class" if grouped else "sorted by its label"
             notes.append(f"The training data was {how}, so it was shuffled with seed {seed}.")
