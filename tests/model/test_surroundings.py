@@ -47,7 +47,7 @@ def test_splits_whose_class_maps_disagree_are_refused(tmp_path, validation, test
         moved_in(tmp_path, split, names)
     with pytest.raises(tm.DataError, match=message):
         tm.train(tmp_path, steps=1)
-    with pytest.raises(tm.DataError, match="Convert them together"):
+    with pytest.raises(tm.DataError, match="convert_to_tfrecords as one --source"):
         tm.Records(tmp_path / "*.tfrecords")
 
 

@@ -214,6 +214,13 @@ def test_a_cut_validation_split_is_cut_anew_in_place(out, tmp_path):
     assert (out / "train.tfrecords").read_bytes() == (tmp_path / "a.tfrecords").read_bytes()
 
 
+def test_a_table_with_text_labels_is_resharded_in_place_and_its_classes_counted(out, tmp_path):
+    for name, numbers in {"train.csv": range(20), "test.csv": range(20, 24)}.items():
+        tm.convert(out, table(tmp_path / name, "id,label", [(i, "ab"[i % 2]) for i in numbers]))
+
+    assert tm.convert(out, out, num_shards=2).class_counts == {"a": 12, "b": 12}
+
+
 def test_a_validation_split_of_the_datas_own_is_never_merged(out):
     write_numbered(out / "train.tfrecords", 20)
     write_numbered(out / "validation.tfrecords", 5)

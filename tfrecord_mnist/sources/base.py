@@ -58,7 +58,7 @@ class Classes:
     @classmethod
     def of(cls, blocks: Iterable[list], key: str | None = None) -> "Classes":
         """Numbers any values in the order in which they first occur."""
-        seen: dict[Any, int] = {}
+        seen: dict[object, int] = {}
         codes = [np.array([seen.setdefault(v, len(seen)) for v in b], np.int32) for b in blocks]
         names = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in seen]
         return cls(np.concatenate(codes), names, key)

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -14,14 +13,14 @@ from tfrecord_mnist.parallel import Progress
 from tfrecord_mnist.sources import base, detect, idx, tfrecords
 from tfrecord_mnist.sources.binary import Label
 from tfrecord_mnist.sources.kinds import SourceType
-from tfrecord_mnist.store import finding, names, publishing
+from tfrecord_mnist.store import finding, publishing
 from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
 from tfrecord_mnist.store.scanning import Summary
 from tfrecord_mnist.store.shards import ShardSet
-from tfrecord_mnist.store.splits import file_of, split_in
+from tfrecord_mnist.store.splits import file_of
 from tfrecord_mnist.write import beam, validation
 from tfrecord_mnist.write.directory import Arriving, Directory, arriving
-from tfrecord_mnist.write.joining import Joining
+from tfrecord_mnist.write.joining import Joining, doubts_on_split, names_splits
 from tfrecord_mnist.write.parts import Part, Plan, plan_parts
 from tfrecord_mnist.write.shard_writer import ShardWriter
 from tfrecord_mnist.write.tasks import ShardTask
@@ -45,37 +44,6 @@ class Conversion:
     class_names: dict[int, str]
     class_counts: dict[str, int]
     notes: list[str]
-
-
-def _split_in_name(path: str) -> str | None:
-    """Returns the split that a source's name mentions, certain or not."""
-    folder, name = storage.split(path)
-    of_file = None if storage.is_folder(path) else os.path.basename(folder).lower()
-    return split_in(path) or names.split_mentioned(name) or names.SPLIT_WORDS.get(of_file or "")
-
-
-def _names_splits(source: finding.Files | None, found: base.Source) -> bool:
-    """Tells whether a source says which splits it has, rather than count as training data."""
-    if source is None or list(found.splits) != [TRAIN]:
-        return True
-    return all(split_in(path) == TRAIN for path in finding.absolute_paths(source))
-
-
-def _doubts(source: finding.Files, old: Directory, new: Arriving, overwrite: bool) -> list[str]:
-    """Returns a note if training data is named like another split; raises if it replaces other."""
-    for path in finding.absolute_paths(source) if list(new) == [TRAIN] else ():
-        if (split := _split_in_name(path)) in (None, TRAIN):
-            continue
-        replaces = TRAIN in old.manifests and not overwrite
-        if replaces and 2 * old.contents(TRAIN).found_in(new[TRAIN]()).sum() <= len(
-            old.contents(TRAIN)
-        ):
-            raise FileExistsError(
-                f"{path} may be a {split} split, or new training data that replaces "
-                f"{old.path(TRAIN)}. Say which with --split {split} or --split train."
-            )
-        return [f"Took {path} as training data. If it is a {split} split, pass --split {split}."]
-    return []
 
 
 def _validation_size(
@@ -315,8 +283,8 @@ def convert(
         raise DataError(f"A split of {found.description} has no examples. Check the source.")
 
     old, new = Directory(folder), arriving(found)
-    doubts = [] if source is None or split else _doubts(source, old, new, overwrite)
-    joining = Joining(old, found, new, stated=bool(split), named=_names_splits(source, found))
+    doubts = [] if source is None or split else doubts_on_split(source, old, new, overwrite)
+    joining = Joining(old, found, new, stated=bool(split), named=names_splits(source, found))
     size = _validation_size(found, size, old, None if overwrite else joining)
     plan = plan_parts(found, size, shuffle, seed)
     others = [name for name in old.manifests if name not in plan.parts]
@@ -334,6 +302,7 @@ def convert(
     with publishing.publishing(folder, name=file_of(next(iter(parts)))) as publication:
         written = _write(found, parts, writer, publication, on_beam, progress)
         old.settle(publication, parts, removed, found.class_names)
-    counts = _class_counts(written, found.class_names, plan)
+        # This may read the source again, which the publication may replace.
+        counts = _class_counts(written, found.class_names, plan)
     notes = found.notes + doubts + plan.notes + old.notes(parts, removed)
     return Conversion(found.description, written, found.class_names, counts, notes)

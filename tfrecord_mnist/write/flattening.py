@@ -16,10 +16,12 @@ _NUMERIC_KINDS = "biuf"
 
 @dataclass(frozen=True)
 class Flat:
-    """Attributes:
-    values: An array, or `Strings` for bytes and text.
-    dtype: A NumPy dtype's name, "bytes" or "str"; None if there is no value to tell by.
-    shapes: `[examples, rank]`; None if only empty lists were given, which fit any rank.
+    """The values of some examples, end to end.
+
+    Attributes:
+        values: An array, or `Strings` for bytes and text.
+        dtype: A NumPy dtype's name, "bytes" or "str"; None if there is no value to tell by.
+        shapes: `[examples, rank]`; None if only empty lists were given, which fit any rank.
     """
 
     values: Any

@@ -1,14 +1,16 @@
 """Whether a source's splits may join those that stay in a directory, and under which labels."""
 
 import dataclasses
+import os
 
+from tfrecord_mnist import storage
 from tfrecord_mnist.errors import first_few
 from tfrecord_mnist.format.schema import LABEL_KEYS
 from tfrecord_mnist.sources import base
 from tfrecord_mnist.sources.relabelling import Relabelled
-from tfrecord_mnist.store import class_maps
+from tfrecord_mnist.store import class_maps, finding, names
 from tfrecord_mnist.store.names import TRAIN, VALIDATION
-from tfrecord_mnist.store.splits import file_of
+from tfrecord_mnist.store.splits import file_of, split_in
 from tfrecord_mnist.write.casting import ColumnDoesNotFit, Recast
 from tfrecord_mnist.write.digests import Contents
 from tfrecord_mnist.write.directory import Arriving, Directory, arriving
@@ -17,6 +19,39 @@ from tfrecord_mnist.write.directory import Arriving, Directory, arriving
 _MOST_SHARED = 1 / 3
 _SAY_TRAIN = "if it is the training split that goes with it, pass --split train"
 _ONE_RUN = "to give all splits one dtype, name all their files as the source of one run"
+
+
+def _split_in_name(path: str) -> str | None:
+    """Returns the split that a source's name mentions, certain or not."""
+    folder, name = storage.split(path)
+    of_file = None if storage.is_folder(path) else os.path.basename(folder).lower()
+    return split_in(path) or names.split_mentioned(name) or names.SPLIT_WORDS.get(of_file or "")
+
+
+def names_splits(source: finding.Files | None, found: base.Source) -> bool:
+    """Tells whether a source says which splits it has, rather than count as training data."""
+    if source is None or list(found.splits) != [TRAIN]:
+        return True
+    return all(split_in(path) == TRAIN for path in finding.absolute_paths(source))
+
+
+def doubts_on_split(
+    source: finding.Files, old: Directory, new: Arriving, overwrite: bool
+) -> list[str]:
+    """Notes training data that is named like another split, or raises if it would replace any."""
+    for path in finding.absolute_paths(source) if list(new) == [TRAIN] else ():
+        if (split := _split_in_name(path)) in (None, TRAIN):
+            continue
+        replaces = TRAIN in old.manifests and not overwrite
+        if replaces and 2 * old.contents(TRAIN).found_in(new[TRAIN]()).sum() <= len(
+            old.contents(TRAIN)
+        ):
+            raise FileExistsError(
+                f"{path} may be a {split} split, or new training data that replaces "
+                f"{old.path(TRAIN)}. Say which with --split {split} or --split train."
+            )
+        return [f"Took {path} as training data. If it is a {split} split, pass --split {split}."]
+    return []
 
 
 def _classes(contents: Contents, class_names: dict[int, str]) -> dict[int, str]:
