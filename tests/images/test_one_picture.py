@@ -167,7 +167,9 @@ def test_decode_example_shows_every_file_as_a_viewer_does(records):
         assert image.shape == shown.shape, name
 
 
-@pytest.mark.parametrize("shape", [(SIDE, SIDE, 3), (70, 80, 1), (25, 13, 3), (130, 150, 3)])
+@pytest.mark.parametrize(
+    "shape", [(SIDE, SIDE, 3), (70, 80, 1), (31, 50, 3), (25, 13, 3), (130, 150, 3)]
+)
 def test_converting_input_fn_and_predict_agree(folder, records, tmp_path, monkeypatch, shape):
     ours = read(converted(folder, tmp_path / "out", image_size=shape, encoding="png"))
 
@@ -204,7 +206,7 @@ def test_export_and_the_contact_sheet_show_the_same(records, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["PNG", "JPEG"])
-@pytest.mark.parametrize("size", [(28, 28), (64, 64), (290, 300), (400, 50)])
+@pytest.mark.parametrize("size", [(28, 28), (64, 64), (290, 300), (400, 50), (500, 150)])
 def test_no_thin_line_vanishes(path, tmp_path, format, size):
     drawings = np.full((20, 560, 560, 1), 255, np.uint8)
     for n, drawing in enumerate(drawings):

@@ -124,7 +124,7 @@ def _orientation(image: Image.Image) -> int:
     exif = Image.Exif()
     with contextlib.suppress(SyntaxError, ValueError, TypeError, OSError, struct.error):
         exif.load(image.info.get("exif", b""))
-        if (number := exif.get(ExifTags.Base.Orientation)) in range(2, 9):
+        if (number := exif.get(ExifTags.Base.Orientation, 1)) in range(2, 9):
             return int(number)
     return 1
 

@@ -11,8 +11,9 @@ from tfrecord_mnist.images.shapes import Shape
 LUMA = (0.299, 0.587, 0.114)
 # Which channels give red, green and blue at depths 1 to 4. Depths 2 and 4 end with alpha.
 COLOUR_CHANNELS = ((0, 0, 0), (0, 0, 0), (0, 1, 2), (0, 1, 2))
-# Plain bilinear resizing reads every pixel, and so keeps every line, while it shrinks by less.
-ANTIALIAS_FACTOR = 2
+# Plain bilinear resizing reads every pixel, and so keeps every line, while it shrinks by less than
+# two. A longer side is halved first. From this factor on, antialiasing is used, which costs most.
+ANTIALIAS_FACTOR = 4
 # A JPEG can be decoded at a half, a quarter or an eighth of its size, for less work.
 JPEG_RATIOS = (2, 4, 8)
 
@@ -21,7 +22,7 @@ def jpeg_thresholds(size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Returns, per JPEG ratio, the height and width that one side and that both sides must reach.
 
     One side must stay as long as `size` asks, and the other two thirds as long. So photographs of
-    usual proportions are left with a factor below `ANTIALIAS_FACTOR`.
+    usual proportions are left with a factor below two.
     """
     full = np.outer(JPEG_RATIOS, size[:2])
     return full, -(-2 * full // 3)
@@ -71,13 +72,23 @@ def with_depth(pixels: np.ndarray, depth: int) -> np.ndarray:
     return np.rint(colour if depth % 2 else np.dstack([colour, alpha])).astype(pixels.dtype)
 
 
+def _bilinear(image: Image.Image, width: int, height: int) -> Image.Image:
+    """Resizes without the antialiasing that `Image.resize` always does when it shrinks."""
+    if image.size == (width, height):
+        return image
+    scaling = (image.width / width, 0, 0, 0, image.height / height, 0)
+    return image.transform(
+        (width, height), Image.Transform.AFFINE, scaling, Image.Resampling.BILINEAR
+    )
+
+
 def _resized(image: Image.Image, width: int, height: int) -> np.ndarray:
-    across, down = image.width / width, image.height / height
-    smooth = Image.Resampling.BILINEAR
-    if max(across, down) <= 1 or max(across, down) >= ANTIALIAS_FACTOR:
-        return np.asarray(image.resize((width, height), smooth))  # Antialiases when it shrinks.
-    scaling = (across, 0, 0, 0, down, 0)
-    return np.asarray(image.transform((width, height), Image.Transform.AFFINE, scaling, smooth))
+    factor = max(image.width / width, image.height / height)
+    if not 1 < factor < ANTIALIAS_FACTOR:
+        return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+    sides = zip(image.size, (width, height), strict=True)
+    halved = _bilinear(image, *((own + 1) // 2 if own >= 2 * new else own for own, new in sides))
+    return np.asarray(_bilinear(halved, width, height))
 
 
 def resized(pixels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:

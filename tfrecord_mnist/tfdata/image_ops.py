@@ -69,12 +69,18 @@ def _with_depth(image: tf.Tensor, depth: int) -> tf.Tensor:
 
 def _resized(image: tf.Tensor, size: tuple[int, ...]) -> tf.Tensor:
     """The twin of `fitting.resized`."""
-    far = tf.shape(image)[:2] >= np.multiply(size, fitting.ANTIALIAS_FACTOR, dtype=np.int32)
-    values = tf.cond(
-        tf.reduce_any(far),
-        lambda: tf.image.resize(image, size, antialias=True),
-        lambda: tf.image.resize(image, size),
-    )
+    own, new = tf.shape(image)[:2], np.array(size, np.int32)
+    long = own >= 2 * new
+
+    def from_afar() -> tf.Tensor:
+        halved = tf.where(long, (own + 1) // 2, own)
+        return tf.cond(
+            tf.reduce_any(own >= fitting.ANTIALIAS_FACTOR * new),
+            lambda: tf.image.resize(image, size, antialias=True),
+            lambda: tf.image.resize(tf.image.resize(image, halved), size),
+        )
+
+    values = tf.cond(tf.reduce_any(long), from_afar, lambda: tf.image.resize(image, size))
     return tf.cast(values + 0.5, image.dtype)
 
 
