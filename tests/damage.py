@@ -2,7 +2,10 @@
 
 import os
 
+from msgspec.structs import replace
+
 from tfrecord_mnist.format import framing
+from tfrecord_mnist.store import manifest, names
 
 
 def framed(payload):
@@ -40,3 +43,15 @@ def payloads_of(files):
 
     records = tm.Records(files)
     return [records.raw(row) for row in range(len(records))]
+
+
+def load(path):
+    """Returns a split's manifest."""
+    return manifest.load(str(path.parent), path.name)
+
+
+def as_version_1(path):
+    """Gives a split the manifest that release 0.2.0 would have written."""
+    described = load(path)
+    described.shards = [replace(each, window=None, blocks=None) for each in described.shards]
+    path.with_name(names.manifest_name(path.name)).write_bytes(manifest.dumps(described))

@@ -4,9 +4,11 @@ import os
 import resource
 import stat
 
+import numpy as np
 import pytest
 
 import tfrecord_mnist as tm
+from tfrecord_mnist import storage
 
 from helpers import write_numbered
 
@@ -79,3 +81,28 @@ def test_a_file_system_that_cannot_sync_folders_is_written_to(tmp_path, monkeypa
     write_numbered(tmp_path / "new/a.tfrecords", 3)
 
     assert len(tm.Records(tmp_path / "new/a.tfrecords")) == 3
+
+
+@pytest.mark.parametrize(("count", "longest"), [(5, 100), (3000, 1), (3000, 300), (40, 200_000)])
+def test_ranges_are_read_in_the_order_given_however_close_they_lie(tmp_path, count, longest):
+    random = np.random.default_rng(count)
+    (tmp_path / "file").write_bytes(data := random.bytes(3_000_000))
+    lengths = random.integers(longest == 1, longest + 1, count)
+    starts = (random.random(count) ** 4 * (len(data) - longest)).astype(np.int64)
+
+    with storage.open_read(str(tmp_path / "file")) as file:
+        found = storage.read_ranges(file, starts, lengths)
+        with pytest.raises(EOFError):
+            storage.read_ranges(file, np.append(starts, len(data) - 1), np.append(lengths, 2))
+
+    assert found == b"".join(data[a : a + n] for a, n in zip(starts, lengths, strict=True))
+
+
+def test_staged_files_appear_only_if_all_goes_well(tmp_path):
+    with pytest.raises(KeyError), storage.staged(str(tmp_path)) as staging:
+        storage.write_bytes(f"{staging}/a", b"1")
+        raise KeyError
+    with storage.staged(str(tmp_path)) as staging:
+        storage.write_bytes(f"{staging}/b", b"2")
+
+    assert os.listdir(tmp_path) == ["b"]

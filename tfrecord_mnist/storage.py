@@ -4,10 +4,12 @@ import contextlib
 import errno
 import glob as local_glob
 import io
+import itertools
 import os
 import re
 import secrets
 import shutil
+import sys
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
@@ -19,11 +21,13 @@ from tfrecord_mnist import forking
 
 PathLike = str | os.PathLike[str]
 # Ranges that start in one such window are read together, unless they lie too far apart.
-_WINDOW_BYTES = 2**19
+_WINDOW_BYTES = 2**20
 # A system call takes as long as copying about this much from the page cache.
 _GAP_BYTES = 2**14
 # Reading fewer ranges together saves less than the NumPy calls cost.
-_FEWEST_JOINED = 8
+_FEWEST_JOINED = 16
+# Longer writes make Linux cache the file in huge pages, which virtual machines find slowly.
+_WRITE_BYTES = 2**20
 
 
 def has_scheme(path: str) -> bool:
@@ -91,15 +95,13 @@ def open_read(path: str) -> BinaryIO:
 
 def read_spans(file: BinaryIO, starts: Iterable[int], lengths: Iterable[int]) -> list[bytes]:
     """Reads byte ranges, which come back short past the end. Local files keep their position."""
-    spans = zip(starts, lengths, strict=True)
     if isinstance(file, _RemoteReader):
         parts = []
-        for start, length in spans:
+        for start, length in zip(starts, lengths, strict=True):
             file.seek(start)
             parts.append(file.read(length))
         return parts
-    descriptor = file.fileno()
-    return [os.pread(descriptor, length, start) for start, length in spans]
+    return list(map(os.pread, itertools.repeat(file.fileno()), lengths, starts))
 
 
 def read_range(path: str, start: int, length: int) -> bytes:
@@ -126,9 +128,45 @@ def _fill(file: BinaryIO, buffer: memoryview, start: int) -> None:
         buffer, start = buffer[count:], start + count
 
 
-def _items(data: np.ndarray, size: int) -> np.ndarray:
+def _items(data: bytes | np.ndarray, size: int) -> np.ndarray:
     """Returns a view whose element `i` is the `size` bytes from byte `i` on."""
     return np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
+
+
+def _copy(
+    source: bytes | np.ndarray,
+    places: np.ndarray,
+    lengths: np.ndarray,
+    out: np.ndarray,
+    targets: np.ndarray,
+) -> None:
+    """Copies `lengths[i]` bytes from `source[places[i]:]` to `out[targets[i]:]`."""
+    if (size := int(lengths[0])) and (lengths == size).all():
+        _items(out, size)[targets] = _items(source, size)[places]
+        return
+    sources, sinks = memoryview(source), out.data  # type: ignore[arg-type]
+    for place, size, at in zip(places.tolist(), lengths.tolist(), targets.tolist(), strict=True):
+        sinks[at : at + size] = sources[place : place + size]
+
+
+def _read_apart(
+    file: BinaryIO, starts: np.ndarray, lengths: np.ndarray, out: np.ndarray, targets: np.ndarray
+) -> None:
+    """Reads each range by itself: long ones straight into place, and short ones with less ado."""
+    longest = int(lengths.max(initial=1))
+    if longest > _GAP_BYTES:
+        for start, size, at in zip(
+            starts.tolist(), lengths.tolist(), targets.tolist(), strict=True
+        ):
+            _fill(file, out.data[at : at + size], start)
+        return
+    step = _WINDOW_BYTES // longest
+    for some in (slice(first, first + step) for first in range(0, len(starts), step)):
+        data = b"".join(read_spans(file, starts[some].tolist(), lengths[some].tolist()))
+        ends = lengths[some].cumsum()
+        if len(data) < ends[-1]:
+            raise EOFError
+        _copy(data, ends - lengths[some], lengths[some], out, targets[some])
 
 
 def read_into(
@@ -141,40 +179,28 @@ def read_into(
     """
     if not len(starts):
         return
-    steps, view = lengths[:-1], out.data
-    if (np.diff(starts) == steps).all() and (np.diff(targets) == steps).all():
-        return _fill(file, view[targets[0] : targets[-1] + lengths[-1]], int(starts[0]))
+    ends, target_ends = starts + lengths, targets + lengths
+    if (starts[1:] == ends[:-1]).all() and (targets[1:] == target_ends[:-1]).all():
+        return _fill(file, out.data[targets[0] : target_ends[-1]], int(starts[0]))
     order = starts.argsort()
     starts, lengths, targets = starts[order], lengths[order], targets[order]
-    firsts = np.flatnonzero(np.diff(starts // _WINDOW_BYTES, prepend=-1))
-    counts = np.diff(firsts, append=len(starts))
+    windows = starts // _WINDOW_BYTES
+    edges = np.flatnonzero(np.concatenate([[True], windows[1:] != windows[:-1], [True]]))
+    firsts, counts = edges[:-1], edges[1:] - edges[:-1]
     spans = np.maximum.reduceat(starts + lengths, firsts) - starts[firsts]
-    close = (counts >= _FEWEST_JOINED) & (
-        spans <= np.minimum(counts * _GAP_BYTES, 2 * _WINDOW_BYTES)
+    close = (
+        (counts >= _FEWEST_JOINED) & (spans <= counts * _GAP_BYTES) & (spans < 2 * _WINDOW_BYTES)
     )
 
-    alone = np.repeat(~close, counts)
-    for start, size, at in zip(
-        *(a[alone].tolist() for a in (starts, lengths, targets)), strict=True
-    ):
-        _fill(file, view[at : at + size], start)
-
+    apart = np.repeat(~close, counts)
+    _read_apart(file, starts[apart], lengths[apart], out, targets[apart])
     scratch = np.empty(spans[close].max(initial=0), np.uint8)
-    places = starts - np.repeat(starts[firsts], counts)
-    equal = close.any() and (lengths == lengths[0]).all() and lengths[0]
-    if equal:
-        sources, sinks = _items(scratch, lengths[0]), _items(out, lengths[0])
     for first, count, span in zip(
         *(a[close].tolist() for a in (firsts, counts, spans)), strict=True
     ):
-        _fill(file, window := scratch.data[:span], int(starts[first]))
-        some = slice(first, first + count)
-        if equal:
-            sinks[targets[some]] = sources[places[some]]
-        else:
-            ranges = (each[some].tolist() for each in (places, lengths, targets))
-            for place, size, at in zip(*ranges, strict=True):
-                view[at : at + size] = window[place : place + size]
+        start, some = int(starts[first]), slice(first, first + count)
+        _fill(file, scratch.data[:span], start)
+        _copy(scratch, starts[some] - start, lengths[some], out, targets[some])
 
 
 def read_ranges(file: BinaryIO, starts: np.ndarray, lengths: np.ndarray) -> bytes:
@@ -250,6 +276,16 @@ class _LocalWriter(io.FileIO):
 def open_write(path: str | bytes, mode: Literal["w", "x"] = "w") -> BinaryIO:
     """Opens a local file for writing. Errors name it, whichever thread meets them."""
     return io.BufferedWriter(_LocalWriter(path, mode))
+
+
+def write_behind(file: BinaryIO, data: bytes | memoryview) -> None:
+    """Writes to a local file and sets the disk going, so that `sync` has little left to do."""
+    view = memoryview(data)
+    for at in range(0, len(view), _WRITE_BYTES):
+        start = file.tell()
+        length = file.write(view[at : at + _WRITE_BYTES])
+        if sys.platform == "linux":
+            os.posix_fadvise(file.fileno(), start, length, os.POSIX_FADV_DONTNEED)
 
 
 def write_bytes(path: str, data: bytes) -> None:

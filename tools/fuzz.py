@@ -7,6 +7,7 @@ Further arguments go to libFuzzer. A target may raise DataError; any other excep
 assertion, is a finding. Checksums would stop most inputs at the door, so the targets add them.
 """
 
+import base64
 import contextlib
 import gzip
 import io
@@ -27,7 +28,7 @@ with atheris.instrument_imports(include=["tfrecord_mnist"]):
     from tfrecord_mnist.format.strings import Strings
     from tfrecord_mnist.read.records import Records
     from tfrecord_mnist.sources import idx
-    from tfrecord_mnist.store import manifest, names, scanning
+    from tfrecord_mnist.store import fingerprints, manifest, names, scanning
     from tfrecord_mnist.store.survey import Survey
     from tfrecord_mnist.write.values import write_features, write_images
 
@@ -41,10 +42,12 @@ def _framed(payloads: list[bytes]) -> framing.Block:
 
 def _samples(folder: Path) -> list[Path]:
     images, features = folder / "images.tfrecords", folder / "features.tfrecords"
-    write_images(images, np.zeros((3, 2, 2), np.uint8), [0, 1, 300], class_names="ab")
+    write_images(images, np.zeros((3, 2, 2), np.uint8), [0, 1, 300], class_names=["a", "b"])
     rows = [np.ones((1, 2), np.uint8), np.ones((2, 3), np.uint8)]
     write_features(features, {"f": [[0.1], []], "m": rows, "n": [-1, None], "s": ["é", "bc"]})
-    return [images, features]
+    alike = folder / "alike.tfrecords"  # Its manifest has places.
+    write_images(alike, np.zeros((3, 2, 2), np.uint8), [0, 1, 2])
+    return [images, features, alike]
 
 
 def _payloads(path: Path) -> list[bytes]:
@@ -94,10 +97,13 @@ def fuzz_decoder(data: bytes, folder: Path) -> None:
     if survey.examples and all(each.kind != "mixed" for each in survey.features.values()):
         try:
             for columns in alone:
-                values.batch_of(columns, survey.features, 16)
-            values.batch_of(protos.decode(parts), survey.features, len(parts))
+                values.Values(columns, survey.features, 16).batch()
+            examples = values.Values(protos.decode(parts), survey.features, len(parts)).singly()
         except DataError as error:
             raise AssertionError("valid records were refused") from error
+        for part, example in zip(parts, examples, strict=True):
+            if (alone := values.OneRecord(survey.features)(part)) is not None:
+                assert repr(alone) == repr(example)
 
 
 def fuzz_idx(data: bytes, folder: Path) -> None:
@@ -119,10 +125,19 @@ def fuzz_manifest(data: bytes, folder: Path) -> None:
         data = json.dumps({**content, "checksum": manifest._checksum(content)}).encode()
     described = manifest.loads(data, "fuzzed")
     assert manifest.loads(manifest.dumps(described), "again") == described
+    for shard in described.shards:
+        if (table := shard.block_table()) is not None:
+            assert (table["records"].sum(), table["bytes"].sum()) == (
+                shard.records,
+                shard.stream_bytes,
+            )
     for split in {shard.name for shard in described.shards} & {p.name for p in folder.iterdir()}:
         (folder / names.manifest_name(split)).write_bytes(data)
         records = Records(folder / split)
         list(records)
+        for row in range(min(len(records), 3)):
+            records[row]
+        list(records.batches(2, subset=slice(1, None), preload=True) if len(records) > 1 else ())
         list(records.batches(2))
 
 
@@ -132,6 +147,16 @@ def _places(node):
         yield node, key
         if isinstance(node[key], dict | list):
             yield from _places(node[key])
+
+
+def _with_other_blocks(packed: str, chance: random.Random) -> str:
+    """Changes one number in a block table, or repeats or drops a row."""
+    table = np.frombuffer(base64.b64decode(packed), fingerprints.STORED).copy()
+    if chance.random() < 0.3:
+        table = table.repeat(chance.choice([0, 2]))
+    else:
+        chance.choice(table)[chance.choice(table.dtype.names)] = chance.choice([0, 1, 2, 2**32 - 1])
+    return base64.b64encode(table.tobytes()).decode()
 
 
 def mutate_json(data: bytes, max_size: int, seed: int) -> bytes:
@@ -145,7 +170,9 @@ def mutate_json(data: bytes, max_size: int, seed: int) -> bytes:
             odd = [None, True, 0, 1, 2, -1, 2**31, 2**61, 2**70, [], [None], [0, 2**61], [1] * 70]
             odd += ["", "\ud800", "bytes", "float", "none", "uint8", "float64", "str", "gzip"]
             value = chance.choice([chance.choice(odd), json.loads(json.dumps(other[other_key]))])
-            if isinstance(node, dict) and chance.random() < 0.3:
+            if key == "blocks" and chance.random() < 0.8:
+                value = _with_other_blocks(node[key], chance)
+            elif isinstance(node, dict) and chance.random() < 0.3:
                 key = chance.choice(["optional", "sequence", "shape_from", "label", "0", other_key])
             node[key] = value
             return json.dumps(content, separators=(",", ":")).encode()[:max_size]
@@ -162,7 +189,10 @@ def _seeds(target: str, folder: Path) -> list[bytes]:
     paths = _samples(folder)
     if target == "manifest":
         texts = [(folder / names.manifest_name(path.name)).read_bytes() for path in paths]
-        return [json.dumps(json.loads(text), separators=(",", ":")).encode() for text in texts]
+        contents = [json.loads(text) for text in texts]
+        old = json.loads(texts[0]) | {"version": 1}
+        del old["shards"][0]["window"], old["shards"][0]["blocks"]
+        return [json.dumps(each, separators=(",", ":")).encode() for each in [*contents, old]]
     if target == "decoder":
         sequence = bytes.fromhex("12150a130a0173120e0a051a030a01020a051a030a0103")
         no_kind = bytes.fromhex("0a070a050a01731200")

@@ -260,14 +260,14 @@ def test_a_key_that_is_a_feature_list_in_only_one_file_is_refused(tmp_path):
         tm.Records(tmp_path / "*")[1]
 
 
-def test_records_with_very_many_keys_are_decoded_in_smaller_blocks():
+def test_very_many_rare_keys_hold_no_count_for_each_record():
     payloads = [field(0x0A, entry(b"%d" % (row % 500), ints(1))) for row in range(40_000)]
     block = framing.frame([Strings.of(payloads)])
 
     parts = list(decoding.decode_all([block]))
 
     assert b"".join(part.data.tobytes() for part, _ in parts) == block.data.tobytes()
-    assert max(len(part) * len(columns) for part, columns in parts) < 2**23
+    assert max(sum(len(c.held_counts) for c in each.values()) for _, each in parts) < 2**18
 
 
 def test_too_many_keys_are_refused(path, monkeypatch):

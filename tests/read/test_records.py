@@ -3,6 +3,7 @@ import io
 import itertools
 import multiprocessing
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -178,3 +179,65 @@ def test_the_tfds_shard_holds_the_bundled_test_set(corpus, mnist):
     assert sorted(
         (Image.open(io.BytesIO(each["image"])).tobytes(), each["label"]) for each in theirs
     ) == sorted((each["image_raw"].tobytes(), each["label"]) for each in ours)
+
+
+def test_info_counts_the_labels_of_whole_splits(path):
+    tm.write_images(path, np.zeros((4, 2, 2), np.uint8), [7, 7, 0, 7], num_shards=2)
+    tm.write_features(path.with_name("other"), {"x": [1.0]})
+
+    assert list(tm.Records(path).info.label_counts.items()) == [(0, 1), (7, 3)]
+    assert tm.Records(path.with_name("train-00000-of-00002.tfrecords")).info.label_counts is None
+    assert tm.Records(path.with_name("other")).info.label_counts is None
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        *(
+            np.array([1, 0], each)
+            for each in ("bool", "uint8", "int64", "uint64", "f2", "f4", "f8")
+        ),
+        *(np.ones((2, 2, 3), each) for each in ("bool", "uint8", "int16", "f2", "f4", "f8")),
+        np.array([[-(2**63)], [2**63 - 1]]),
+        np.array([np.nan, -np.inf], "f4"),
+        np.ones((2, 0), "f4"),
+        [np.ones(2, "u1"), np.ones(3, "u1")],
+        [np.ones((1, 2), "i4"), np.ones((2, 2), "i4")],
+        [[1, 2], []],
+        [3, None],
+        ["é", ""],
+        [b"", b"\xff"],
+        [["a"], ["b", "c"]],
+    ],
+    ids=str,
+)
+def test_one_record_alone_is_what_it_is_among_others(path, column):
+    tm.write_features(path, {"x": column, "y": [1, 2]})
+    records = tm.Records(path)
+
+    for row, among_others in enumerate(records):
+        alone = records[row]
+        assert repr(alone) == repr(among_others)
+        assert not isinstance(alone.get("x"), np.ndarray) or alone["x"].flags.writeable
+
+
+def test_rare_keys_cost_memory_by_their_values_and_not_by_their_number(path):
+    random = np.random.default_rng(0)
+    keys = random.integers(0, 500, (16_000, 3)).tolist()
+    rows = [{f"k{key}": key + row for key in own} for row, own in enumerate(keys)]
+    theirs = tf_write(path.with_name("theirs"), rows)
+    write, open_records = tm.write_features, tm.Records
+
+    tracemalloc.start()
+    try:
+        write(path, iter(rows))
+        records = open_records(theirs)
+        batch = next(records.batches(100, shuffle=False, start_step=3))
+        assert list(records) == rows
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+    assert peak < 8 * 500 * len(rows) / 2  # Half of one number for each key in each record.
+    assert path.read_bytes() == theirs.read_bytes()
+    assert batch == {key: [row.get(key) for row in rows[300:400]] for key in records.info.features}

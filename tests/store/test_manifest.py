@@ -1,3 +1,4 @@
+import base64
 import json
 
 import pytest
@@ -72,6 +73,17 @@ def test_text_that_is_no_manifest_is_refused(path, described, text):
         lambda m: (m["shards"].clear(), m["survey"].update(count=0)),
         lambda m: m["survey"]["features"]["image_raw"].update(shape=[2**20, 2**20, 1]),
         lambda m: m["survey"]["features"]["label"].update(dtype="object"),
+        lambda m: m.update(version=1),
+        lambda m: m["shards"][0].pop("blocks"),
+        lambda m: (m["shards"][0].pop("blocks"), m["shards"][0].pop("window")),
+        lambda m: m["shards"][0].update(window=7),
+        lambda m: m["shards"][0].update(blocks=""),
+        lambda m: m["shards"][0].update(blocks="AAAA"),
+        lambda m: m["shards"][0].update(blocks="not base64"),
+        lambda m: m["shards"][0].update(blocks=m["shards"][0]["blocks"] * 2),
+        lambda m: m["survey"]["places"].update(label=[3, 1]),
+        lambda m: m["survey"]["places"].update(label=[20, 2**20]),
+        lambda m: m["survey"]["places"].update(label=[20, -1]),
         lambda m: m["survey"]["tallies"]["label"]["counts"].update({"0": -9}),
     ],
 )
@@ -98,6 +110,21 @@ def test_a_manifest_past_the_limit_is_refused(path, described, monkeypatch):
 
     with pytest.raises(tm.DataError, match="limit of 100 bytes"):
         tm.Records(path)
+    with pytest.raises(ValueError, match="limit of 100 bytes"):
+        write_numbered(path.with_name("new"), 1)
+
+
+@pytest.mark.parametrize("at", [8, 16], ids=["framed", "payloads"])
+def test_verify_and_index_check_both_fingerprints(path, described, at):
+    def change(content):
+        shard = content["shards"][0]
+        shard["blocks"] = base64.b64encode(flipped(base64.b64decode(shard["blocks"]), at)).decode()
+
+    rewrite(described, change)
+
+    assert "other records" in str(tm.verify(path).problems[0])
+    with pytest.raises(tm.DataError, match="other records"):
+        tm.index(path)
 
 
 def test_splits_with_similar_names_keep_their_own_manifests(tmp_path):

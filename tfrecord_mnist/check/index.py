@@ -1,4 +1,4 @@
-"""`index`: a manifest and offsets for files that other tools wrote."""
+"""`index`: a manifest and offsets for files that other tools, or older releases, wrote."""
 
 import collections
 import contextlib
@@ -17,14 +17,15 @@ from tfrecord_mnist.store.survey import Survey
 
 @dataclass(frozen=True)
 class Indexed:
-    """One split that now opens without being read through.
+    """The result of `index` for one split, which now opens without being read through.
 
     Attributes:
-        path: What to pass to `input_fn` or `Records`.
-        count: Of records.
-        shards: How many files.
-        written: False if its manifest and index were there, and valid.
-        upgraded: Whether a manifest of an older version was replaced.
+        path: The path to pass to `input_fn` or `Records`.
+        count: The number of records.
+        shards: The number of files.
+        written: Whether a manifest was written. It is False if a valid and current manifest and
+            index were already there.
+        upgraded: Whether it replaced a manifest of an older format version.
     """
 
     path: str
@@ -66,6 +67,8 @@ def _index_split(selection: finding.Selection, publication: Callable[[], Publica
     upgraded = described is not None and described.version < manifest.VERSION
     write = not described or upgraded or verify.index_problem(selection) is not None
     if write:
+        if described:  # Another run may give the split new class names meanwhile.
+            publication().expect(selection.split, described)
         publication().add(
             selection.split,
             summaries,
@@ -89,12 +92,19 @@ def _index_folder(folder: str, splits: list[finding.Selection]) -> list[Indexed]
 def index(files: finding.Files) -> list[Indexed]:
     """Checks TFRecord files and writes a manifest and index beside them, changing none of them.
 
-    They then open at once, and a missing, cut or exchanged shard is noticed. A damaged or
-    incomplete split is refused, and so is one that no longer matches its manifest. A manifest that
-    matches is kept, and its index rebuilt if need be.
+    They then open at once, and a missing, cut or exchanged shard is noticed. A manifest that
+    matches the files is kept, and its index is rebuilt if need be. One of an older format version
+    is upgraded, and keeps its class names, dtypes and shapes.
 
     Args:
         files: A path, a split's name, a glob, a folder, or a list of them.
+
+    Returns:
+        A description of each split.
+
+    Raises:
+        FileNotFoundError: No file matches.
+        DataError: A split is damaged or incomplete, or no longer matches its manifest.
     """
     paths = finding.absolute_paths(files)
     for folder in {path if storage.is_folder(path) else storage.split(path)[0] for path in paths}:

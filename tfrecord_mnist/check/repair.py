@@ -20,14 +20,15 @@ from tfrecord_mnist.write.shard_writer import Encoded, ShardWriter
 
 @dataclass(frozen=True)
 class Repair:
-    """What `repair` did.
+    """The result of `repair`: what was saved, and what was lost.
 
     Attributes:
-        splits: The new ones.
-        lost: How many records could not be saved.
-        lost_is_exact: Whether manifests say so. Otherwise it is reckoned from the damaged bytes.
-        problems: All that was wrong with the input, as `verify` reports it.
-        notes: Sentences on whatever else could not be kept.
+        splits: The splits that were written.
+        lost: The number of records that could not be saved.
+        lost_is_exact: Whether that number comes from manifests. Otherwise it is estimated from
+            the damaged bytes.
+        problems: Everything that was wrong with the input, as `verify` reports it.
+        notes: Sentences about anything else that could not be kept.
     """
 
     splits: list[Written]
@@ -38,6 +39,7 @@ class Repair:
 
     @property
     def kept(self) -> int:
+        """The number of records that were saved."""
         return sum(split.count for split in self.splits)
 
 
@@ -46,7 +48,7 @@ def _fits(columns: Columns | None, declared: dict[str, schema.Feature], count: i
         return False
     try:
         values.check_all_known(columns, declared)
-        values.batch_of(columns, {k: f for k, f in declared.items() if f.kind != "mixed"}, count)
+        values.Values(columns, {k: f for k, f in declared.items() if f.kind != "mixed"}, count)
     except DataError:
         return False
     return all(
@@ -160,11 +162,20 @@ def repair(files: finding.Files, output: storage.PathLike) -> Repair:
         files: A path, a split's name, a glob, a folder, or a list of them.
         output: The new split, which must not exist yet; or a folder, in which splits keep their
             names. Several splits always go to a folder.
+
+    Returns:
+        The new splits, the number of lost records, and what was wrong.
+
+    Raises:
+        FileNotFoundError: No file matches.
+        FileExistsError: The output would replace a file.
+        DataError: Not one record is intact.
     """
     problems: list[Problem] = []
     selections = verify.survivors(files, problems)
-    notes = ["Without a valid manifest, declared dtypes, shapes and class names are lost."]
-    notes *= bool(problems)
+    notes = []
+    if problems:
+        notes.append("Without a valid manifest, declared dtypes, shapes and class names are lost.")
     folder, splits = _targets(selections, output)
     with publishing(folder, name=splits[0]) as publication:
         publication.refuse_to_replace(splits)

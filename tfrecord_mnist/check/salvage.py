@@ -19,13 +19,13 @@ from tfrecord_mnist.store import scanning
 
 @dataclass(frozen=True, slots=True)
 class Stretch:
-    """Bytes that hold no intact record.
+    """A range of bytes in a file that holds no intact record.
 
     Attributes:
         record: The number of the first record in it, counting those lost earlier.
-        offset: In the file's uncompressed bytes.
-        length: In bytes.
-        what: Completes "The record ...".
+        offset: Where it begins in the file's uncompressed bytes.
+        length: Its size in bytes.
+        what: What is wrong, as a phrase that completes "The record ...".
         lost: How many records it held.
         estimated: Whether `record` rests on the mean record size, since headers were lost earlier.
         nested: How many records within it were taken for a damaged record's content.

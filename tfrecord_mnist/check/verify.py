@@ -10,7 +10,7 @@ from tfrecord_mnist.check import salvage
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import framing
 from tfrecord_mnist.parallel import Progress
-from tfrecord_mnist.store import class_maps, finding, manifest, names
+from tfrecord_mnist.store import class_maps, finding, fingerprints, manifest, names
 from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
 
 
@@ -19,9 +19,10 @@ class Problem:
     """One thing that is wrong with a file.
 
     Attributes:
-        path: Of the file.
-        what: A phrase that follows the path.
-        stretch: If records are damaged: their `record` number, byte `offset` and `length`.
+        path: The file's path.
+        what: What is wrong, as a phrase that follows the path. `str(problem)` gives both.
+        stretch: If records are damaged, it has the first one's `record` number, and the `offset`
+            and `length` of the damaged bytes. Otherwise it is None.
     """
 
     path: str
@@ -46,13 +47,14 @@ class Problem:
 
 @dataclass(frozen=True)
 class Verification:
-    """What `verify` found. It is true only if nothing is wrong.
+    """The result of `verify`, which counts as true only if nothing is wrong.
 
     Attributes:
-        records: How many are intact in each file, by path.
-        problems: In the order of the files.
-        without_manifest: The files in which a cut between two records would not show.
-        notes: Sentences on valid files that may still cause trouble.
+        records: The number of intact records in each file, by path.
+        problems: Everything that is wrong, in the order of the files.
+        without_manifest: The files that have no manifest. A cut exactly between two of their
+            records would not show.
+        notes: Sentences about valid files that may still cause trouble.
     """
 
     records: dict[str, int]
@@ -62,6 +64,7 @@ class Verification:
 
     @property
     def ok(self) -> bool:
+        """Whether there are no problems."""
         return not self.problems
 
     def __bool__(self) -> bool:
@@ -100,11 +103,13 @@ class FileCheck:
 
     def blocks(self) -> Iterator[framing.Block]:
         """Yields the intact records."""
-        crc = 0
+        crc, cutter = 0, fingerprints.Cutter() if self.entry and self.entry.window else None
         for found in salvage.walk(self.path):
             if isinstance(found, framing.Block):
                 self.records += len(found)
                 crc = framing.crc32c(found.data, crc) if self.entry else 0
+                if cutter:
+                    cutter.add(found)
                 yield found
             elif isinstance(found, salvage.Members):
                 self.notes.append(
@@ -115,14 +120,17 @@ class FileCheck:
                 self.problems.append(Problem(self.path, found))
             else:
                 self.problems.append(Problem.of(self.path, found))
-        if self.entry and (what := self._difference(self.entry, crc)):
-            self.stale = self.records >= self.entry.records and crc != self.entry.crc32c
-            self.problems.append(Problem(self.path, what))
+        if entry := self.entry:
+            blocks = (cutter.window, cutter.finish()) if cutter else (None, None)
+            same_records = (crc, *blocks) == (entry.crc32c, entry.window, entry.blocks)
+            if what := self._difference(entry, same_records):
+                self.stale = self.records >= entry.records and not same_records
+                self.problems.append(Problem(self.path, what))
 
-    def _difference(self, entry: manifest.Shard, crc: int) -> str | None:
+    def _difference(self, entry: manifest.Shard, same_records: bool) -> str | None:
         if self.records != entry.records:
             return f"has {self.records:,} intact records, but its manifest says {entry.records:,}"
-        if crc != entry.crc32c:
+        if not same_records:
             return "holds other records than its manifest describes"
         size = storage.stamp(self.path)[0]
         same = (size, manifest.fingerprint(self.path, size)) == (
@@ -177,11 +185,19 @@ def _class_map_problems(selections: list[finding.Selection]) -> Iterator[Problem
 def verify(files: finding.Files, *, progress: Progress | None = None) -> Verification:
     """Checks every record of some TFRecord files, and their manifests and indexes.
 
-    Damage is reported, not raised: see `Verification.ok`.
+    It checks both checksums of each record, and each block's fingerprints in the manifest. Damage
+    is reported in the result, and raises nothing.
 
     Args:
         files: A path, a split's name, a glob, a folder, or a list of them.
-        progress: Called after each block with the bytes done so far, and their total.
+        progress: Is called now and then with the number of bytes checked so far, and their total.
+
+    Returns:
+        The problems, and the number of intact records in each file. `ok` tells whether all is well.
+
+    Raises:
+        FileNotFoundError: No file matches.
+        DataError: A split is in the middle of an update, or its manifest is from a later release.
     """
     result = Verification({}, [], [], [])
     selections = survivors(files, result.problems)

@@ -7,7 +7,7 @@ from tfrecord_mnist import storage
 from tfrecord_mnist.cli import inspecting, terminal
 
 _VERIFY = """\
-Checks every record's checksums, and the manifest.
+Checks every record's checksums, and the manifest's fingerprints.
 
 Lists each damaged stretch by file, record number and byte offset, and each shard that is missing
 or is not the one in the manifest. Exits with 1 if anything is wrong.
@@ -28,7 +28,7 @@ _INDEX = """\
 Writes a manifest and offsets for other tools' files.
 
 They then open at once, and a missing, cut or exchanged shard is noticed. The files themselves stay
-as they are. A damaged split is refused.
+as they are. A damaged split is refused. A manifest from an older release is upgraded.
 
 example:
   tfrecord_mnist index 'imagenet/train-*'
@@ -89,13 +89,11 @@ def _repair(flags: argparse.Namespace) -> None:
 def _index(flags: argparse.Namespace) -> None:
     from tfrecord_mnist.check.index import index
 
-    terminal.table(
-        ["split", "records", "shards", "manifest"],
-        [
-            (each.path, each.count, each.shards, "written" if each.written else "already valid")
-            for each in index(flags.files)
-        ],
-    )
+    rows = []
+    for each in index(flags.files):
+        done = "upgraded" if each.upgraded else "written" if each.written else "already valid"
+        rows.append((each.path, each.count, each.shards, done))
+    terminal.table(["split", "records", "shards", "manifest"], rows)
 
 
 def add_commands(commands: Any) -> None:

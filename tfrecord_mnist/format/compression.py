@@ -3,7 +3,7 @@
 import io
 import lzma
 from collections.abc import Callable, Collection
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, Literal, cast
 
 from isal import igzip_lib, isal_zlib
 
@@ -11,6 +11,7 @@ from tfrecord_mnist import limits
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import framing
 
+OfRecords = Literal["gzip", "zlib"] | None
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
 OF_RECORDS = tuple(WINDOW_BITS)
 GZIP_START = b"\x1f\x8b\x08"
@@ -25,7 +26,7 @@ _INPUT_BYTES = 256 * 1024
 _ERRORS: Any = (isal_zlib.error, lzma.LZMAError)
 
 
-def normalise(compression: str | None) -> str | None:
+def normalise(compression: str | None) -> OfRecords:
     """Returns "gzip", "zlib" or None for a caller's spelling of them.
 
     >>> normalise("GZIP"), normalise("")
@@ -34,7 +35,7 @@ def normalise(compression: str | None) -> str | None:
     name = str(compression or "none").lower()
     if name not in (*WINDOW_BITS, "none"):
         raise ValueError(f"compression must be 'gzip', 'zlib' or None, not {compression!r}.")
-    return None if name == "none" else name
+    return None if name == "none" else cast(OfRecords, name)
 
 
 def detect(head: bytes, among: Collection[str] = OF_RECORDS) -> str | None:

@@ -27,7 +27,7 @@ _KINDS = {tag: kind for kind, tag in KIND_TAGS.items()}
 _FEWEST_RECORDS = 16
 _SPARE_CALLS = 64
 _FEW_SIZES = 4
-# Columns hold a count for every key in every record, however few records have that key.
+# The most counts that one block's columns should hold.
 _MOST_CELLS = 2**22
 _FIRST_PART = 512
 
@@ -169,6 +169,8 @@ def _locate(block: framing.Block) -> dict[str, _Found]:
         feature = _last_field(data, key_end, end, 0x12)
         for key, which in _by_key(Strings(data, key_start, key_end - key_start)):
             features[key].append((rows[which], feature[which], end[which]))
+        if len(features) * len(block) > 2 * _MOST_CELLS + len(data):
+            raise _Unusual  # Many rare keys, which protobuf's columns hold by their rows.
         check_key_count(len(features))
     try:
         return {
@@ -324,5 +326,6 @@ def decode_all(blocks: Iterable[framing.Block]) -> Iterator[tuple[framing.Block,
             block = rest if len(rest) < 2 * most else rest[:most]
             rest = rest[len(block) :]
             columns = None if columns is None else decode(block)
-            most = _MOST_CELLS // max(len(columns or ()), 1)
+            cells = sum(len(column.held_counts) for column in (columns or {}).values())
+            most = max(_MOST_CELLS * len(block) // max(cells, 1), 1)
             yield block, columns

@@ -1,6 +1,7 @@
 """Columns to framed Examples, a block at a time: byte for byte what protobuf would write."""
 
 import functools
+import itertools
 
 import numpy as np
 
@@ -90,10 +91,28 @@ def _entry(key: str, column: Column) -> list[Part]:
     return [heads, content.data.tobytes() if alike else content]
 
 
+def _rare_entries(columns: Columns, count: int) -> Strings:
+    """Returns each record's entries for keys that few records have, at the cost of those few."""
+    rows, entries = [], []
+    for key, column in columns.items():
+        own_rows, own = column.present()
+        rows.append(own_rows)
+        entries.append(join(_entry(key, own), len(own_rows)))
+    owners, lengths = np.concatenate(rows), np.concatenate([each.lengths for each in entries])
+    by_key = Strings.cut(np.concatenate([each.data for each in entries]), lengths)
+    totals = np.bincount(owners, lengths, count).astype(np.int64)
+    return Strings.cut(by_key[owners.argsort(kind="stable")].flat(), totals)
+
+
 def encode(columns: Columns, count: int) -> framing.Block:
     """Returns `count` framed Examples, their keys in protobuf's deterministic order."""
     # In that order a key follows the keys that it is a prefix of.
     keys = sorted(columns, key=lambda key: key.encode() + b"\xff")
-    parts = [part for key in keys for part in _entry(key, columns[key])]
+    parts: list[Part] = []
+    for rare, run in itertools.groupby(keys, lambda key: columns[key].rows is not None):
+        if rare:
+            parts.append(_rare_entries({key: columns[key] for key in run}, count))
+        else:
+            parts += [part for key in run for part in _entry(key, columns[key])]
     features = framing.per_length(total_lengths(parts, count), _first_field_head)
     return framing.frame([features, *parts], count)

@@ -179,16 +179,18 @@ def _few_short_sizes(block: Block) -> bool:
 
 
 def _payload_crcs(block: Block) -> np.ndarray:
-    payloads, data = block.payloads, block.data.data
     if not _few_short_sizes(block):
+        payloads, data = block.payloads, block.data.data
         ends = payloads.starts + payloads.lengths
         spans = zip(payloads.starts.tolist(), ends.tolist(), strict=True)
         return _mask(np.array([crc32c(data[start:end]) for start, end in spans], np.uint32))
     # `struct` cuts out short payloads of one length twice as fast as Python can slice them.
     crcs = np.empty(len(block), np.uint32)
-    for length, which in groups(payloads.lengths):
-        each = struct.iter_unpack(f"{length}s", payloads[which].flat().data)
-        crcs[which] = np.fromiter(itertools.starmap(crc32c, each), np.uint32)
+    for size, which in groups(block.sizes):
+        alike = block if isinstance(which, slice) else block.select(which)
+        layout = f"{HEADER_BYTES}x{size - FRAME_BYTES}s{FOOTER_BYTES}x"
+        each = itertools.starmap(crc32c, struct.iter_unpack(layout, alike.data.data))
+        crcs[which] = np.fromiter(each, np.uint32, len(alike))
     return _mask(crcs)
 
 

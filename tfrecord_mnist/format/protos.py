@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
-from tfrecord_mnist.format.columns import ABSENT, Column, Columns, Kind, check_key_count
+from tfrecord_mnist.format.columns import Column, Columns, Kind, check_key_count
 from tfrecord_mnist.format.strings import Strings
 
 _KINDS: dict[str | None, Kind] = {
@@ -53,7 +53,7 @@ def _sequence_example() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("SequenceExample"))
 
 
-def _parse(payload: bytes) -> Any:
+def parse(payload: bytes) -> Any:
     """Returns the message, or None if the payload is something else."""
     try:
         example = _sequence_example().FromString(payload)
@@ -81,16 +81,15 @@ def _column(rows: list[int], steps: list[Sequence[Any]], count: int, *, is_list:
         Strings.of(flat) if kind == "bytes" else np.array(flat, "f4" if kind == "float" else "i8")
     )
     lengths = np.fromiter(map(len, lists), np.int64, len(lists))
-    counts = np.full(count, ABSENT)
-    counts[rows] = list(map(len, steps)) if is_list else lengths
-    return Column(kind, values, counts, lengths if is_list else None)
+    counts = np.array(list(map(len, steps))) if is_list else lengths
+    return Column(kind, values, counts, lengths if is_list else None).spread(np.array(rows), count)
 
 
 def decode(payloads: Sequence[bytes]) -> Columns | None:
     """Returns the columns of Examples or SequenceExamples; None if any payload is neither."""
     found: dict[tuple[str, bool], tuple[list, list]] = collections.defaultdict(lambda: ([], []))
     for row, payload in enumerate(payloads):
-        example = _parse(payload)
+        example = parse(payload)
         if example is None:
             return None
         context, lists = example.context.by_key, example.lists.by_key

@@ -15,6 +15,8 @@ PNG_START, JPEG_START, JPEG_END = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"\xff\
 # In order of preference.
 IMAGE_KEYS = (RAW_IMAGE_KEY, "image/encoded", "image", "img_raw")
 LABEL_KEYS = ("label", "image/class/label", "class", "target", "image/object/class/label")
+# What the labels are called among the arrays or columns of a source.
+LABEL_NAMES = ("label", "labels", "target", "targets", "y")
 MOST_LABELS = 2**17
 
 INTEGER_DTYPES = ("bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
@@ -139,11 +141,11 @@ def merge(a: Feature, b: Feature) -> Feature:
 def _infer_one(column: Column) -> Feature:
     if column.kind == "mixed":
         return _MIXED
-    present = column.counts[column.counts != ABSENT]
+    present = column.held_counts[column.held_counts != ABSENT]
     sequence = column.step_counts is not None
     size = common(present if column.step_counts is None else column.step_counts)
     shape = (None,) * sequence + (() if size == 1 else (size,))
-    optional = len(present) < len(column.counts)
+    optional = len(present) < column.count
     return Feature(column.kind, DTYPES[column.kind][0], shape, optional, sequence=sequence)
 
 

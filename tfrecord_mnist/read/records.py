@@ -3,39 +3,50 @@
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 
 from tfrecord_mnist import limits, permutation
 from tfrecord_mnist.errors import flag, whole_number
-from tfrecord_mnist.format import framing
+from tfrecord_mnist.format import framing, values
 from tfrecord_mnist.format.schema import Feature
 from tfrecord_mnist.format.strings import starts_of
 from tfrecord_mnist.read import order
 from tfrecord_mnist.store.finding import Files
 from tfrecord_mnist.store.shards import ShardSet
-from tfrecord_mnist.store.tables import Batch, decode_block, decode_singly, load_table, table_bytes
+from tfrecord_mnist.store.tables import (
+    Batch,
+    decode_block,
+    decode_singly,
+    decode_values,
+    load_table,
+    table_bytes,
+)
 
 # Arrays by key if all features are dense numbers, and else the checked records.
 _Loaded = dict[str, np.ndarray] | framing.Block
-# Shuffled reads go this many blocks at a time, so that each shard is opened for many records.
-_BLOCKS_PER_READ = 2
+# Shuffled reads grow to this many blocks at a time. The more records are wanted at once, the more
+# of them lie close enough to share a read.
+_BLOCKS_PER_READ = 32
 # Row numbers are shuffled this many at a time, to spread the cost of each NumPy call.
 _ROWS_PER_SHUFFLE = 2**15
 
 
 @dataclass(frozen=True)
 class Info:
-    """What a set holds.
+    """A description of what a set of TFRecord files holds.
 
     Attributes:
-        count: Of records.
+        count: The number of records.
         shards: The number of records in each file, by path.
-        features: The dtype and shape of each, by key.
-        class_names: By label, if the manifest has them.
-        examples: Whether all records are Examples or SequenceExamples. If not, use `raw`.
+        features: The dtype and shape of each feature, by key.
+        class_names: The name of each class, by label. It is empty unless the manifest has names.
+        examples: Whether all records are Examples or SequenceExamples. If not, use `Records.raw`.
+        label_counts: How many records have each integer label, by label. It is None if there are
+            no such labels under a usual key, if there are more than 131,072 different ones, or if
+            only some shards of a split are open, since a manifest counts the whole split.
     """
 
     count: int
@@ -43,41 +54,61 @@ class Info:
     features: dict[str, Feature]
     class_names: dict[int, str]
     examples: bool
+    label_counts: dict[int, int] | None = field(repr=False)
 
 
 def _load_records(shards: ShardSet, rows: range) -> framing.Block:
-    data, sizes = zip(
-        *((b.data, b.sizes) for b in shards.blocks(rows.start, rows.stop)), strict=True
-    )
-    return framing.Block(np.concatenate(data), starts_of(np.concatenate(sizes)))
+    """Returns a range of records as one block, which grows in place so that no second is held."""
+    data, sizes = bytearray(), []
+    for block in shards.blocks(rows.start, rows.stop):
+        data += block.data.data
+        sizes.append(block.sizes)
+    return framing.Block(np.frombuffer(data, np.uint8), starts_of(np.concatenate(sizes)))
 
 
 class Records:
-    """The records of some TFRecord files, by number, with every checksum checked.
+    """Reads the records of TFRecord files by number, as NumPy values and without TensorFlow.
 
     `records[7]` is a dict by feature name. `records[[3, 1, 4]]` and `records[2:5]` give the same
     dict with a leading batch axis; there, a feature whose shape varies, or that some records lack,
     is a list with None for each missing value.
 
     It pickles cheaply and is safe in threads and in forked or spawned workers, so it serves as a
-    PyTorch dataset or a Grain source as it is.
+    PyTorch dataset or a Grain source as it is. Every record is checked against its checksums and
+    against the manifest's fingerprints before it is handed out.
 
     Args:
-        files: A path, a split's name, a glob, or a list of them. Files without a manifest are read
-            through once, to count them and learn their features.
+        files: A path, a split's name, a glob, a folder, or a list of them. Files without a
+            manifest are read through once, to count their records and learn their features.
+
+    Raises:
+        FileNotFoundError: No file matches.
+        DataError: A file is damaged, is missing from its split, or is not the one that its
+            manifest describes. Any later read can raise this too.
     """
 
     def __init__(self, files: Files) -> None:
         self._shards = ShardSet.of(files)
+        survey = self._shards.survey
+        self._decode_one = values.OneRecord(survey.features) if survey.examples else None
         self._table: tuple[range, _Loaded] | None = None
         self._passes: dict[tuple[range, int, int], int] = {}
 
     @property
     def info(self) -> Info:
+        """The number of records, their features, and the names and counts of their classes."""
         survey = self._shards.survey
+        labels = survey.tallies.get(survey.label_key or "")
+        counted = labels and survey.examples and self._shards.surveyed == len(self)
         counts = {shard.path: shard.entry.records for shard in self._shards.shards}
-        features = dict(survey.features) if survey.examples else {}
-        return Info(len(self), counts, features, dict(self._shards.class_names), survey.examples)
+        return Info(
+            count=len(self),
+            shards=counts,
+            features=dict(survey.features) if survey.examples else {},
+            class_names=dict(self._shards.class_names),
+            examples=survey.examples,
+            label_counts=dict(sorted(labels.counts.items())) if labels and counted else None,
+        )
 
     def __len__(self) -> int:
         return len(self._shards)
@@ -88,7 +119,13 @@ class Records:
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_table": None}
 
-    def _rows(self, which: Any) -> np.ndarray:
+    def _row(self, which: SupportsIndex) -> int:
+        index, count = operator.index(which), len(self._shards)
+        if not -count <= index < count:
+            raise IndexError(f"There is no record {index} among {count:,}.")
+        return index % count
+
+    def _rows(self, which: object) -> np.ndarray:
         if isinstance(which, slice):
             return np.arange(*which.indices(len(self)))
         rows = np.asarray(which)
@@ -102,9 +139,11 @@ class Records:
         return rows.astype(np.int64) % max(len(self), 1)
 
     def __getitem__(self, which: int | slice | Sequence[int] | np.ndarray) -> Batch:
-        if isinstance(which, slice) or np.ndim(which):
+        if not isinstance(which, int | np.integer) and (isinstance(which, slice) or np.ndim(which)):
             return decode_block(self._shards, self._shards.take(self._rows(which)))
-        return self._singly([operator.index(which)])[0]  # type: ignore[arg-type]
+        row = self._row(which)  # type: ignore[arg-type]
+        example = self._decode_one and self._decode_one(self._shards.payload(row))
+        return example or self._singly([row])[0]
 
     def _singly(self, which: Sequence[int]) -> list[Batch]:
         return decode_singly(self._shards, self._shards.take(self._rows(which)))
@@ -135,8 +174,13 @@ class Records:
             yield from self._items(range(start, min(start + step, len(self))))
 
     def raw(self, index: int) -> bytes:
-        """Returns one record's payload, whatever it holds."""
-        return self._shards.take(self._rows([operator.index(index)])).payloads.tolist()[0]
+        """Returns the payload of one record, whether or not it is an Example.
+
+        Raises:
+            IndexError: There is no record with that number.
+            DataError: Its file is damaged, or has changed since it was opened.
+        """
+        return self._shards.payload(self._row(index))
 
     def _loaded(self, rows: range, *, dense: bool) -> _Loaded:
         for shard in self._shards.shards:
@@ -161,18 +205,18 @@ class Records:
         worker: tuple[int, int] = (0, 1),
         drop_remainder: bool = False,
         subset: slice | None = None,
-        preload: bool | str = "auto",
+        preload: bool | Literal["auto"] = "auto",
     ) -> Iterator[Batch]:
-        """Returns an iterator of batches, each as a plain `Records` gives `records[[...]]`.
+        """Iterates over the set in batches, shuffled by default.
 
         Every epoch holds every record once. Batches run across epochs, so only the last is short.
 
         Args:
-            batch_size: Over all workers together.
+            batch_size: The number of records in a batch, over all workers together.
             shuffle: Whether each epoch is a new shuffle of the whole set.
-            num_epochs: None repeats forever.
-            seed: With the epoch's number, it fixes the order. With neither this nor `start_step`,
-                each call has a new order, and the first has that of seed 0.
+            num_epochs: How many times to go through the set. None repeats forever.
+            seed: Fixes the shuffled order. With neither this nor `start_step`, each call has a
+                new order, and the first has that of seed 0.
             start_step: The batch to begin at. Skipping costs nothing.
             worker: `(index, count)`: gives this worker its even slice of every batch. The slice of
                 a short last batch may be empty.
@@ -180,6 +224,13 @@ class Records:
             subset: A slice of record numbers to keep to.
             preload: Whether to keep the set in memory, for this and later calls. "auto" does for
                 local sets of up to 512 MiB.
+
+        Returns:
+            An iterator of dicts, each as a plain `Records` gives `records[[...]]`.
+
+        Raises:
+            ValueError: An argument is out of range, or the subset holds no record.
+            DataError: A file is damaged or has changed. The iterator can raise this too.
         """
         batch_size = whole_number("batch_size", batch_size, at_least=1)
         fresh = flag("shuffle", shuffle) and seed is None and start_step is None
@@ -213,29 +264,46 @@ class Records:
                 parts.append(permutation.shuffled(part, len(rows), *key) if shuffle else part)
             return np.concatenate(parts)
 
-        per_read = _BLOCKS_PER_READ * limits.block_records(self._shards.mean_record_bytes)
-        stretch = batch_size * max(
-            1, (_ROWS_PER_SHUFFLE if preloaded and size else per_read) // batch_size
-        )
+        per_block = limits.block_records(self._shards.mean_record_bytes)
+        if table is None:
+            most = _BLOCKS_PER_READ * per_block * workers
+        else:
+            most = _ROWS_PER_SHUFFLE if isinstance(table, dict) else per_block * workers
 
         def generate() -> Iterator[Batch]:
-            for low in itertools.count(step * batch_size, stretch):
-                high = low + stretch if stop is None else min(low + stretch, stop)
-                if low >= high:
-                    return
+            for low, high in _stretches(step * batch_size, stop, batch_size, most):
                 places, edges = _worker_places(low, high, batch_size, index, workers)
                 chosen = rows_at(places) if len(places) else places
                 if isinstance(table, dict):
                     yield from _gathered(table, chosen, edges)
+                elif table is None:
+                    yield from self._decoded(self._shards.take(chosen + rows.start), edges)
                 else:
-                    block = (
-                        table.select(chosen) if table else self._shards.take(chosen + rows.start)
-                    )
-                    batch = decode_block(self._shards, block)
-                    for a, b in itertools.pairwise(edges):
-                        yield {key: column[a:b] for key, column in batch.items()}
+                    yield from self._decoded(table.select(chosen), edges)
 
         return generate()
+
+    def _decoded(self, block: framing.Block, edges: list[int]) -> Iterator[Batch]:
+        """Yields the batches between the edges, decoding as many at once as fit the cache."""
+        per_block = limits.block_records(self._shards.mean_record_bytes)
+        step = max(1, per_block // max(edges[1], 1))
+        for first in range(0, len(edges) - 1, step):
+            some = edges[first : first + step + 1]
+            found = decode_values(self._shards, block[some[0] : some[-1]])
+            for a, b in itertools.pairwise(some):
+                yield found.batch(a - some[0], b - some[0])
+
+
+def _stretches(low: int, stop: int | None, batch_size: int, most: int) -> Iterator[tuple[int, int]]:
+    """Yields ranges of whole batches that grow to about `most`, so that the first comes soon.
+
+    >>> list(_stretches(10, 700, 10, 255))
+    [(10, 20), (20, 100), (100, 350), (350, 600), (600, 700)]
+    """
+    size, most = batch_size, batch_size * max(1, most // batch_size)
+    while stop is None or low < stop:
+        yield low, low + size if stop is None else min(low + size, stop)
+        low, size = low + size, min(8 * size, most)
 
 
 def _gathered(table: dict[str, np.ndarray], rows: np.ndarray, edges: list[int]) -> Iterator[Batch]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfrecord_mnist.errors import DataError, first_few
+from tfrecord_mnist.format.schema import LABEL_NAMES
 from tfrecord_mnist.images.shapes import flat_image_shape
 from tfrecord_mnist.sources import csv_text
 
@@ -15,7 +16,7 @@ _PIXEL_NAME = re.compile(r"(?:pixels?|pix|px)[ _.]?([0-9]{1,9})|([0-9]{1,9})x([0
 # Names that only number the columns.
 _NUMBER_NAME = re.compile(r"[a-z_ .]{0,8}[0-9]+|")
 _ID_NAMES = ("id", "imageid", "image_id", "index", "unnamed: 0")
-_LABEL_NAMES = ("label", "labels", "class", "target", "y", "digit", "category")
+_LABEL_NAMES = (*LABEL_NAMES, "class", "digit", "category")
 # No set has this many classes with one example each, in order.
 _LEAST_COUNTED_ROWS = 64
 # Fewer columns named like pixels, if they make no square, are features that happen to be.

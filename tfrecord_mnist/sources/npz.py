@@ -15,6 +15,7 @@ from numpy.lib import format as npy
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError, first_few
 from tfrecord_mnist.format import signatures
+from tfrecord_mnist.format.schema import LABEL_NAMES
 from tfrecord_mnist.images.shapes import ImageSize, parse_size
 from tfrecord_mnist.sources import arrays, base, content, well_known
 from tfrecord_mnist.store import class_maps
@@ -23,7 +24,7 @@ from tfrecord_mnist.store.splits import one_per_split
 
 _ROLES = {
     **dict.fromkeys(["x", "image", "images", "data", "features"], "images"),
-    **dict.fromkeys(["y", "label", "labels", "target", "targets"], "labels"),
+    **dict.fromkeys(LABEL_NAMES, "labels"),
 }
 # NumPy's names for the arguments of savez(file, images, labels).
 _POSITIONAL = {"arr_0": "x", "arr_1": "y"}

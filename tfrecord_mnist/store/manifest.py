@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from tfrecord_mnist import limits, storage
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import framing
+from tfrecord_mnist.format.compression import OfRecords
 from tfrecord_mnist.store import fingerprints, names
 from tfrecord_mnist.store.survey import Survey
 
@@ -42,7 +43,7 @@ class Shard(msgspec.Struct, frozen=True, omit_defaults=True):
     """
 
     name: str
-    compression: Literal["gzip", "zlib"] | None
+    compression: OfRecords
     file_bytes: _Size
     fingerprint: int
     records: _Size
@@ -175,7 +176,13 @@ def dumps(manifest: Manifest) -> bytes:
     for shard in content["shards"]:
         # The name's bytes as UTF-8, so that the manifest means the same under any locale.
         shard["name"] = os.fsencode(shard["name"]).decode(errors="surrogateescape")
-    return json.dumps({**content, "checksum": _checksum(content)}, indent=1).encode() + b"\n"
+    data = json.dumps({**content, "checksum": _checksum(content)}, indent=1).encode() + b"\n"
+    if len(data) > limits.MAX_MANIFEST_BYTES:
+        raise ValueError(
+            f"The manifest would be past the limit of {limits.MAX_MANIFEST_BYTES:,} bytes. Write "
+            "the data as several splits."
+        )
+    return data
 
 
 def loads(data: bytes, path: str) -> Manifest:

@@ -49,8 +49,8 @@ class BlockMap:
         if (bad := framing.first_damaged(block)) is not None:
             offset = int(self.offsets[number] + block.offsets[bad])
             return framing.damage(self._path, row + bad, offset)
-        what = f"is damaged or is not the file that its manifest describes, in records {row:,}"
-        return manifest.stale(self._path, f"{what} to {stop - 1:,}")
+        what = "is damaged, or holds other records than its manifest describes"
+        return manifest.stale(self._path, f"{what}, among numbers {row:,} to {stop - 1:,}")
 
     def has_checked(self, row: int) -> bool:
         """Tells whether a record's block needs no more checking."""

@@ -23,16 +23,17 @@ from tfrecord_mnist.store.survey import Survey
 
 @dataclass(frozen=True)
 class Written:
-    """A published split.
+    """A description of a split that has been written.
 
     Attributes:
-        path: What to pass to `input_fn` or `Records`, however many shards there are.
-        shards: The paths of its files.
-        count: Of records.
-        file_bytes: Of all shards, on disk.
-        has_images: Whether `input_fn` finds an image in the records unaided.
-        sizes_differ: Whether it then needs an `image_size`, as far as the records say.
-        label_counts: How often each integer label occurs.
+        path: The path to pass to `input_fn` or `Records`, however many shards there are.
+        shards: The paths of its files, in order.
+        count: The number of records.
+        file_bytes: The size of all its shards on disk.
+        has_images: Whether `input_fn` finds an image in the records without an `image_key`.
+        sizes_differ: Whether the records state different image sizes, so that `input_fn` needs
+            an `image_size`.
+        label_counts: How many records have each integer label, by label.
     """
 
     path: str
@@ -124,7 +125,7 @@ class Publication:
 
         Args:
             split: Such as "train.tfrecords".
-            summaries: Of its shards, in order.
+            summaries: One for each of its shards, in order.
             class_names: By label.
             taken_from: The split that this one was cut from.
             bundled: Whether it is made from the MNIST of this package.
@@ -231,8 +232,8 @@ def publishing(folder: str, *, name: str) -> Iterator[Publication]:
 
     Args:
         folder: Absolute; made if need be.
-        name: Of any of the splits. Where there are no locks to tell leftovers from work in
-            progress, it names the staging folder, so that the next run clears it.
+        name: Any split's name. Where there are no locks to tell leftovers from work in progress,
+            it names the staging folder, so that the next run clears it.
     """
     remote, is_new = storage.has_scheme(folder), not storage.exists(folder)
     staging = names.staging_name(name if remote else secrets.token_hex())

@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -49,14 +48,14 @@ class Summariser:
         sizes = block.sizes if size is None else size
         self._sizes.append(np.broadcast_to(np.asarray(sizes, "<u4"), len(block)))
 
-    def summary(self, path: str, compressed: Any, *, name: str | None = None) -> Summary:
-        """Sums up the finished file at `path`, which will go by `name`."""
+    def summary(self, path: str, compressed: compression.OfRecords) -> Summary:
+        """Sums up the finished file at `path`."""
         sizes = self._distinct_sizes or {framing.FRAME_BYTES}
         record_bytes = next(iter(sizes)) if len(sizes) == 1 else None
         index = b"" if record_bytes else np.concatenate(self._sizes).tobytes()
         file_bytes = storage.stamp(path)[0]
         shard = manifest.Shard(
-            name=name or os.path.basename(path),
+            name=os.path.basename(path),
             compression=compressed,
             file_bytes=file_bytes,
             fingerprint=manifest.fingerprint(path, file_bytes),
@@ -111,4 +110,4 @@ def scan(path: str) -> Summary:
         raise error if path in str(error) else DataError(f"{path}: {error}") from None
     if storage.stamp(path) != before:
         raise changed(path)
-    return summariser.summary(path, compressed)
+    return summariser.summary(path, compression.normalise(compressed))

@@ -50,6 +50,7 @@ class ShardSet:
         starts: The number of each shard's first record, and then the total.
         survey: Of all records. Where only some shards of a split are open, its features and
             tallies are those of the whole split.
+        surveyed: The number of records that those tallies cover.
         class_names: By label.
     """
 
@@ -73,6 +74,7 @@ class ShardSet:
                     self._open_by_scanning(selection.path(name))
         self.starts = starts_of(np.array([shard.entry.records for shard in self.shards]))
         self._first_rows: list[int] = self.starts.tolist()
+        self.surveyed = self.survey.count
         self.survey.count = int(self.starts[-1])
 
     @classmethod

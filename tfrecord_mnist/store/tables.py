@@ -22,9 +22,9 @@ def unclear(shards: ShardSet, problem: str) -> DataError:
     )
 
 
-def decode_block(
+def decode_values(
     shards: ShardSet, block: framing.Block, keys: Sequence[str] | None = None
-) -> Batch:
+) -> values.Values:
     """Returns the values in some of a set's records: of those keys, or of all."""
     columns = decoding.decode(block) if shards.survey.examples else None
     if columns is None:
@@ -36,25 +36,28 @@ def decode_block(
     try:
         values.check_all_known(columns, features)
         wanted = features if keys is None else {key: features[key] for key in keys}
-        return values.batch_of(columns, wanted, len(block))
+        return values.Values(columns, wanted, len(block))
     except DataError as error:
         raise DataError(f"{shards}: {error}") from None
+
+
+def decode_block(
+    shards: ShardSet, block: framing.Block, keys: Sequence[str] | None = None
+) -> Batch:
+    """Returns those values as one batch."""
+    return decode_values(shards, block, keys).batch()
 
 
 def decode_singly(
     shards: ShardSet, block: framing.Block, keys: Sequence[str] | None = None
 ) -> list[Batch]:
-    """Returns the same as a dict per record, which lacks the keys that the record does."""
-    batch = decode_block(shards, block, keys)
-    return [
-        {key: value for key, value in zip(batch, example, strict=True) if value is not None}
-        for example in (zip(*batch.values(), strict=True) if batch else [()] * len(block))
-    ]
+    """Returns them as a dict per record, which lacks the keys that the record does."""
+    return decode_values(shards, block, keys).singly()
 
 
 def load_table(shards: ShardSet, rows: range, keys: Sequence[str]) -> dict[str, np.ndarray]:
     """Reads a range of records into one array per key. The features must be dense."""
-    empty = values.batch_of({}, {key: shards.survey.features[key] for key in keys}, 0)
+    empty = values.Values({}, {key: shards.survey.features[key] for key in keys}, 0).batch()
     table = {key: np.empty((len(rows), *each.shape[1:]), each.dtype) for key, each in empty.items()}
     at = 0
     for block in shards.blocks(rows.start, rows.stop):

@@ -4,7 +4,7 @@ import copy
 import itertools
 import operator
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,13 @@ from tfrecord_mnist.format.columns import check_key_count
 _NUMBER_BYTES = 8
 # How far a stream is read ahead to find a value for each padded key.
 _MOST_WAITING_BYTES = 64 * limits.BLOCK_BYTES
+
+
+class Some(NamedTuple):
+    """The values of a key that only some `rows` of a block have."""
+
+    rows: list[int]
+    values: list
 
 
 def spans(rows: range, sizes: np.ndarray | float) -> Iterator[slice]:
@@ -103,12 +110,15 @@ def _as_dict(example: Any) -> dict:
         raise ValueError(f"Each example must be a dict, not a {type(example).__name__}.") from None
 
 
-def next_block(examples: Iterator[Any], needed: Collection[str]) -> tuple[dict[str, list], int]:
+def next_block(
+    examples: Iterator[Any], needed: Collection[str]
+) -> tuple[dict[str, list | Some], int]:
     """Takes a block of dicts as columns, and more if a `needed` key has no value in it yet.
 
     Values are copied, since generators may reuse their arrays.
     """
     columns: dict[str, list] = {}
+    gaps: dict[str, Some] = {}
     count, size, waiting, array, objects = 0, 0, set(needed), np.ndarray, np.dtype(object)
     # Each example also counts for a share of a block, which bounds their number.
     share = limits.BLOCK_BYTES // limits.BLOCK_RECORDS
@@ -132,7 +142,9 @@ def next_block(examples: Iterator[Any], needed: Collection[str]) -> tuple[dict[s
                 check_key_count(len(columns) + 1)
                 column = columns[key] = []
             if len(column) < count:
-                column += [None] * (count - len(column))
+                if key not in gaps:
+                    gaps[key] = Some(list(range(len(column))), column)
+                gaps[key].rows.append(count)
             column.append(value)
         count += 1
         size += share
@@ -140,6 +152,7 @@ def next_block(examples: Iterator[Any], needed: Collection[str]) -> tuple[dict[s
             waiting -= {key for key in waiting if key in row and _form(columns[key][-1])}
         if size >= (_MOST_WAITING_BYTES if waiting else limits.BLOCK_BYTES):
             break
-    for column in columns.values():
-        column += [None] * (count - len(column))
-    return columns, count
+    for key, column in columns.items():
+        if len(column) < count and key not in gaps:
+            gaps[key] = Some(list(range(len(column))), column)
+    return {**columns, **gaps}, count

@@ -1,68 +1,51 @@
-"""The two ways to serialize and write records, which give the same bytes."""
+"""From values to a TFRecord file: first as TensorFlow does it, then its fast twin.
+
+Both take a block of examples as `Columns`, which hold the values key by key, and both write the
+same bytes. Tests hold them to that.
+"""
 
 import contextlib
 import os
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from tfrecord_mnist import storage
+from tfrecord_mnist.errors import one_of
 from tfrecord_mnist.format import compression, encoding, framing
-from tfrecord_mnist.format.columns import ABSENT, Columns
+from tfrecord_mnist.format.columns import Columns
 from tfrecord_mnist.format.strings import Strings, starts_of
 
+# Appends a block of records to an open file.
 Sink = Callable[[framing.Block], object]
-# Longer writes make Linux cache the file in huge pages, which virtual machines find slowly.
-_WRITE_BYTES = 2**20
 
 
-@dataclass(frozen=True)
-class Engine:
-    """How to turn columns into records, and how to open a file that takes them."""
-
-    encode: Callable[[Columns, int], framing.Block]
-    open: Callable[[str, str | None], contextlib.AbstractContextManager[Sink]]
+# TensorFlow's way: a tf.train.Example per record, and a TFRecordWriter.
 
 
-@contextlib.contextmanager
-def _open_numpy(path: str, compressed: str | None) -> Iterator[Sink]:
-    with storage.open_write(path) as file:
-        deflate = compression.compressor(compressed) if compressed else None
-
-        def write(block: framing.Block) -> None:
-            start = file.tell()
-            data = memoryview(deflate.compress(block.data.data) if deflate else block.data.data)
-            for at in range(0, len(data), _WRITE_BYTES):
-                file.write(data[at : at + _WRITE_BYTES])
-            if sys.platform == "linux" and data:
-                # This starts the write to disk, so that the closing sync has little left to do.
-                os.posix_fadvise(file.fileno(), start, len(data), os.POSIX_FADV_DONTNEED)
-
-        yield write
-        if deflate:
-            file.write(deflate.flush())
-
-
-def _encode_tensorflow(columns: Columns, count: int) -> framing.Block:
+def serialize_examples(columns: Columns, count: int) -> framing.Block:
+    """Returns `count` records, each a serialized tf.train.Example."""
     import tensorflow as tf
 
+    # An Example maps each key to a Feature, which holds a list of bytes, floats or int64 values.
     examples = [tf.train.Example(features=tf.train.Features()) for _ in range(count)]
     for key, column in columns.items():
-        values, starts = column.values.tolist(), starts_of(np.maximum(column.counts, 0)).tolist()
-        for row in np.flatnonzero(column.counts != ABSENT).tolist():
-            feature = examples[row].features.feature[key]
-            if column.kind != "none":
-                stored = getattr(feature, f"{column.kind}_list")
-                stored.SetInParent()
-                stored.value.extend(values[starts[row] : starts[row + 1]])
+        rows, present = column.present()
+        values, starts = present.values.tolist(), starts_of(present.counts).tolist()
+        for row, start, stop in zip(rows.tolist(), starts, starts[1:], strict=False):
+            feature, own = examples[row].features.feature[key], values[start:stop]
+            if column.kind == "bytes":
+                feature.CopyFrom(tf.train.Feature(bytes_list=tf.train.BytesList(value=own)))
+            elif column.kind == "float":
+                feature.CopyFrom(tf.train.Feature(float_list=tf.train.FloatList(value=own)))
+            elif column.kind == "int64":
+                feature.CopyFrom(tf.train.Feature(int64_list=tf.train.Int64List(value=own)))
     payloads = [example.SerializeToString(deterministic=True) for example in examples]
     return framing.frame([Strings.of(payloads)])
 
 
 @contextlib.contextmanager
-def _open_tensorflow(path: str, compressed: str | None) -> Iterator[Sink]:
+def open_record_writer(path: str, compressed: str | None) -> Iterator[Sink]:
+    """Opens a TFRecordWriter, which puts a length and two checksums around each payload."""
     import tensorflow as tf
 
     def write(block: framing.Block) -> None:
@@ -77,19 +60,43 @@ def _open_tensorflow(path: str, compressed: str | None) -> Iterator[Sink]:
         yield write
 
 
-_ENGINES = {
-    "numpy": Engine(encoding.encode, _open_numpy),
-    "tensorflow": Engine(_encode_tensorflow, _open_tensorflow),
-}
+# The fast twin: `encoding.encode` lays out the bytes of thousands of Examples at once, lengths
+# and checksums included, so that a plain file takes them as they are.
+
+
+@contextlib.contextmanager
+def open_plain_file(path: str, compressed: str | None) -> Iterator[Sink]:
+    """Opens a local file for blocks of framed records."""
+    with storage.open_write(path) as file:
+        compressor = compression.compressor(compressed) if compressed else None
+
+        def write(block: framing.Block) -> None:
+            data = block.data.data
+            storage.write_behind(file, compressor.compress(data) if compressor else data)
+
+        yield write
+        if compressor:
+            file.write(compressor.flush())
+
+
+@dataclass(frozen=True)
+class Engine:
+    """How to turn columns into records, and how to open a file that takes them."""
+
+    encode: Callable[[Columns, int], framing.Block]
+    open: Callable[[str, str | None], contextlib.AbstractContextManager[Sink]]
+
+
+TENSORFLOW = Engine(serialize_examples, open_record_writer)
+NUMPY = Engine(encoding.encode, open_plain_file)
 
 
 def choose(name: str, folder: str) -> Engine:
     """Returns the engine of that name, or for "auto" the one that suits the folder."""
-    remote = storage.has_scheme(folder)
-    if name == "auto":
-        return _ENGINES["tensorflow" if remote else "numpy"]
-    if name not in _ENGINES:
-        raise ValueError(f"engine must be 'auto', 'numpy' or 'tensorflow', not {name!r}.")
+    name, remote = (
+        one_of("engine", name, ("auto", "numpy", "tensorflow")),
+        storage.has_scheme(folder),
+    )
     if name == "numpy" and remote:
         raise ValueError(f"The numpy engine writes only local files, not {folder}. Use 'auto'.")
-    return _ENGINES[name]
+    return TENSORFLOW if remote or name == "tensorflow" else NUMPY

@@ -8,8 +8,9 @@ import numpy as np
 
 from tfrecord_mnist.errors import none_or, whole_number
 from tfrecord_mnist.format import schema
-from tfrecord_mnist.format.columns import ABSENT, Column, Columns, Kind, check_key_count
+from tfrecord_mnist.format.columns import Column, Columns, Kind, check_key_count
 from tfrecord_mnist.format.strings import Strings, common, starts_of
+from tfrecord_mnist.write.batching import Some
 from tfrecord_mnist.write.casting import LossyCast, exactly
 from tfrecord_mnist.write.flattening import BadValue, Flat, flatten, owner
 
@@ -40,13 +41,6 @@ def _columns(key: str, feature: schema.Feature, values: Any, shapes: np.ndarray)
         ranks = np.full(len(shapes), shapes.shape[1])
         columns[schema.shape_key(key)] = Column("int64", shapes.reshape(-1), ranks)
     return columns
-
-
-def _spread(column: Column, rows: np.ndarray, count: int) -> Column:
-    """Returns the column as part of `count` records, of which only `rows` have it."""
-    counts = np.full(count, ABSENT)
-    counts[rows] = column.counts
-    return Column(column.kind, column.values, counts)
 
 
 def _padded(values: Any, shapes: np.ndarray, rows: np.ndarray, shape: tuple[int, ...]) -> Any:
@@ -129,7 +123,7 @@ class FeatureColumns:
             # Empty lists settle nothing, and take on the dtype and rank of any later value.
             self._empty.add(key)
             dtype = flat.dtype if flat.dtype in schema.DTYPES["none"] else "float32"
-            column = _spread(Column("none", np.empty(0), np.zeros_like(rows)), rows, count)
+            column = Column("none", np.empty(0), np.zeros_like(rows)).spread(rows, count)
             return {key: column}, {key: schema.Feature("none", dtype, (0,), optional)}
         values, dtype, shapes = self._settled(key, flat, len(rows))
         if dtype not in schema.DTYPES[_kind(dtype, shapes.shape[1])]:
@@ -150,7 +144,7 @@ class FeatureColumns:
             problem = f"{error}, the widest integer of a TFRecord; store it as bytes"
             raise BadValue(owner(shapes.prod(axis=1), error.index), problem) from None
         if optional:
-            columns = {name: _spread(column, rows, count) for name, column in columns.items()}
+            columns = {name: column.spread(rows, count) for name, column in columns.items()}
         return columns, {key: feature}
 
     def _store_padded(
@@ -175,16 +169,19 @@ class FeatureColumns:
     def __call__(self, block: Mapping[str, Any], count: int) -> _Stored:
         """Returns the columns and features of the next `count` examples.
 
-        Each value of `block` is an array, or a list in which None marks a missing value.
+        Each value of `block` is an array, a list in which None marks a missing value, or `Some`.
         """
         columns: Columns = {}
         features: dict[str, schema.Feature] = {}
+        everyone = np.arange(count)
         for key in {**block, **self._pad_to}:
             if not isinstance(key, str) or not key:
                 raise ValueError(f"A feature's name must be text, and not empty; got {key!r}.")
-            given, rows = block.get(key, [None] * count), np.arange(count)
+            given = block.get(key, Some([], []))
+            rows = np.array(given.rows, np.int64) if isinstance(given, Some) else everyone
+            given = given.values if isinstance(given, Some) else given
             if not isinstance(given, np.ndarray) and type(None) in set(map(type, given)):
-                rows = np.flatnonzero([value is not None for value in given])
+                rows = rows[[value is not None for value in given]]
                 given = [value for value in given if value is not None]
             if not len(rows) and key not in self._pad_to:
                 continue

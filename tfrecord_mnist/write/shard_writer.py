@@ -19,6 +19,7 @@ from tfrecord_mnist.write.image_columns import image_columns
 
 Encoded = tuple[framing.Block, Survey]
 _STEPS_AHEAD = 2
+_SYNCS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class ShardWriter:
     """The choices that all shards of one call share."""
 
     num_shards: int
-    compression: str | None
+    compression: compression.OfRecords
     engine: example.Engine
 
     @classmethod
@@ -86,7 +87,11 @@ class ShardWriter:
         with contextlib.ExitStack() as files, ThreadPoolExecutor(1) as thread:
             for _ in in_order(thread, lambda step, *block: step(*block), steps(), _STEPS_AHEAD):
                 pass
-        # By now most of the data is on disk, and one commit of the journal serves all the files.
-        for path in summarisers:
+
+        def finish(path: str) -> scanning.Summary:
             storage.sync(path)
-        return [each.summary(path, self.compression) for path, each in summarisers.items()]
+            return summarisers[path].summary(path, self.compression)
+
+        # By now most of the data is on disk, and one commit of the journal serves all the files.
+        with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
+            return list(threads.map(finish, summarisers))

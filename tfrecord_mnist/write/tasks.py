@@ -15,11 +15,13 @@ from tfrecord_mnist.write.shard_writer import Encoded, ShardWriter
 
 @dataclass(frozen=True)
 class ShardTask:
-    """Attributes:
-    name: The shard's file name.
-    source: The name of the source's split that it reads.
-    places: Its part of that split, counted after the shuffle.
-    seed: Of the shuffle; None keeps the source's order.
+    """What one shard is to hold.
+
+    Attributes:
+        name: The shard's file name.
+        source: The name of the source's split that it reads.
+        places: Its part of that split, counted after the shuffle.
+        seed: Fixes the shuffled order. None keeps the source's order.
     """
 
     name: str
