@@ -18,24 +18,23 @@ ANTIALIAS_FACTOR = 4
 JPEG_RATIOS = (2, 4, 8)
 
 
-def jpeg_thresholds(size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns, per JPEG ratio, the height and width that one side and that both sides must reach.
+def jpeg_thresholds(size: tuple[int, ...]) -> np.ndarray:
+    """Returns, for each JPEG ratio, two shapes of which a file must reach one to be decoded so.
 
-    One side must stay as long as `size` asks, and the other two thirds as long. So photographs of
-    usual proportions are left with a factor below two.
+    One side must stay as long as `size` asks, and the other two thirds as long. That leaves
+    photographs of usual proportions less than twice too long.
     """
-    full = np.outer(JPEG_RATIOS, size[:2])
-    return full, -(-2 * full // 3)
+    thirds = np.array([[3, 2, 0], [2, 3, 0]]) * (*size[:2], 0)
+    return -(-np.multiply.outer(JPEG_RATIOS, thirds) // 3).astype(np.int32)
 
 
-def jpeg_ratio(stored: tuple[int, ...], size: tuple[int, ...]) -> int:
+def jpeg_ratio(stored: Shape, size: tuple[int, ...]) -> int:
     """Returns by how much to shrink a JPEG while decoding it, on the way to `size`.
 
-    >>> jpeg_ratio((375, 500), (224, 224)), jpeg_ratio((250, 4000), (224, 224))
+    >>> jpeg_ratio((375, 500, 3), (224, 224)), jpeg_ratio((250, 4000, 3), (224, 224))
     (2, 1)
     """
-    one, both = jpeg_thresholds(size)
-    return 2 ** int(((stored[:2] >= one).any(1) & (stored[:2] >= both).all(1)).sum())
+    return 2 ** int((stored >= jpeg_thresholds(size)).all(2).any(1).sum())
 
 
 def as_image(pixels: np.ndarray) -> Image.Image:

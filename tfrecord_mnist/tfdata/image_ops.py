@@ -7,6 +7,7 @@ Tensors are compared with `tf.equal`: in a TensorFlow 1 graph, `==` compares ide
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,8 +30,8 @@ _FIVE_FEATURES = Layout(
 _TURNED = r"\x12(\x01.\x00\x01\x00{3}|\x00.\x00{3}\x01\x00{0,3})[\x02-\x08]"
 # Up to the bits and the colour type of a PNG whose sides are below 8,192.
 _PNG_HEAD = r".PNG.{8}IHDR(\x00\x00[\x00-\x1f].){2}"
-# Larger JPEG files go to `codec`, which knows the limits.
-_JPEG_PIXELS = 2**26
+# Larger files go to `codec`, which knows the limits. So does CMYK, which has depth 4.
+_LARGEST_JPEG = (8192, 8192, 3)
 _ONLY_FLOAT = "has 16 bits a channel, and uint8 would lose most of its levels"
 
 
@@ -84,6 +85,14 @@ def _resized(image: tf.Tensor, size: tuple[int, ...]) -> tf.Tensor:
     return tf.cast(values + 0.5, image.dtype)
 
 
+def _whole_branches() -> AbstractContextManager:
+    """Keeps each `tf.cond` traced here as one op, so that a branch not taken costs nothing.
+
+    Otherwise the ops of all branches are visited for each example, which slows JPEG by a twentieth.
+    """
+    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
+
+
 def _starts(data: tf.Tensor, pattern: str) -> tf.Tensor:
     """Tells whether bytes begin as a pattern says, in which a dot is any byte."""
     head = tf.strings.substr(data, 0, 32)
@@ -133,13 +142,11 @@ class _Files:
             options = {"ratio": ratio, "dct_method": "INTEGER_ACCURATE"}
             return lambda: scaled(tf.io.decode_jpeg(data, **options), self.dtype)
 
-        stored = tf.image.extract_jpeg_shape(data, tf.int64)
-        height, width, depth = tf.unstack(stored, 3)
-        plain = (depth < 4) & (height * width <= _JPEG_PIXELS) & _lacks(data, _TURNED)
+        stored = tf.image.extract_jpeg_shape(data)
+        plain = tf.reduce_all(stored <= _LARGEST_JPEG) & _lacks(data, _TURNED)
         if not self.size:
             return tf.cond(plain, at(1), lambda: self._other(data))
-        one, both = fitting.jpeg_thresholds(self.size)
-        reached = tf.reduce_any(stored[:2] >= one, 1) & tf.reduce_all(stored[:2] >= both, 1)
+        reached = tf.reduce_any(tf.reduce_all(stored >= fitting.jpeg_thresholds(self.size), 2), 1)
         branches = [*map(at, (1, *fitting.JPEG_RATIOS)), lambda: self._other(data)]
         chosen = tf.where(plain, tf.reduce_sum(tf.cast(reached, tf.int32)), len(branches) - 1)
         return tf.switch_case(chosen, branches)
@@ -243,7 +250,8 @@ def decode_example(
         ValueError: `dtype` is neither of the two.
     """
     files = _Files(checked_dtype(dtype))
-    return _decode(serialized, _FIVE_FEATURES, len(schema.IMAGE_SHAPE_KEYS), files)
+    with _whole_branches():
+        return _decode(serialized, _FIVE_FEATURES, len(schema.IMAGE_SHAPE_KEYS), files)
 
 
 @dataclass(frozen=True)
@@ -301,9 +309,10 @@ class Decoder:
     def decode(self, serialized: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns one record's image, in `shape` and `pixel_dtype`, and its label."""
         files = _Files(self.pixel_dtype, self.asked[:2], self.shape[2])
-        image, label = _decode(serialized, self.layout, self.size_rank, files)
-        same = tf.reduce_all(tf.equal(tf.shape(image), self.shape))
-        result = tf.cond(same, lambda: image, lambda: self._fitted(image))
+        with _whole_branches():
+            image, label = _decode(serialized, self.layout, self.size_rank, files)
+            same = tf.reduce_all(tf.equal(tf.shape(image), self.shape))
+            result = tf.cond(same, lambda: image, lambda: self._fitted(image))
         return tf.ensure_shape(result, self.shape), label
 
     def _fitted(self, image: tf.Tensor) -> tf.Tensor:
