@@ -34,7 +34,7 @@ def jpeg_ratio(stored: Shape, size: tuple[int, ...]) -> int:
     >>> jpeg_ratio((375, 500, 3), (224, 224)), jpeg_ratio((250, 4000, 3), (224, 224))
     (2, 1)
     """
-    return 2 ** int((stored >= jpeg_thresholds(size)).all(2).any(1).sum())
+    return 2 ** int(np.any((jpeg_thresholds(size) <= stored).all(2), 1).sum())
 
 
 def as_image(pixels: np.ndarray) -> Image.Image:
