@@ -26,7 +26,8 @@ _MOST_CORES = 32
 
 
 # Once glibc has freed a piece this large, it reuses the memory of one block for the next, rather
-# than take new pages from the system each time. The piece itself is never touched.
+# than take new pages from the system each time. The piece itself is never touched. Without it,
+# converting and verifying take a quarter to a third longer.
 np.empty(4 * BLOCK_BYTES, np.uint8)
 
 

@@ -10,7 +10,7 @@ from tfrecord_mnist import storage
 from tfrecord_mnist.store import fingerprints, manifest
 from tfrecord_mnist.store.shards import ShardSet
 
-from damage import as_version_1
+from damage import as_version_1, flipped
 from helpers import numbered_images
 
 COUNT, CHANGED = 6000, 4500
@@ -106,6 +106,18 @@ def test_any_range_or_choice_gives_just_its_records(path, labels, compression, o
     for size in (0, 1, 100, 15_000):
         rows = random.integers(0, 2 * COUNT, size)
         assert shards.take(rows).payloads.tolist() == [payloads[row] for row in rows]
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_a_damaged_record_is_named_by_a_read_of_any_size(path, old):
+    tm.write_images(path, IMAGES, LABELS)
+    if old:
+        as_version_1(path)
+    path.write_bytes(flipped(path.read_bytes(), 891 * CHANGED + 100))
+
+    for which in (CHANGED, [3, CHANGED], np.arange(3 * COUNT) % COUNT):
+        with pytest.raises(tm.DataError, match=f"{path}: record 4,500, at byte 4,009,500"):
+            tm.Records(path)[which]
 
 
 def test_version_1_keeps_its_checksum_of_the_whole_shard(path):

@@ -1,4 +1,5 @@
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -69,6 +70,19 @@ def test_writing_and_scanning_give_the_same_blocks(path, count):
 
     for shard in ShardSet.of(path).shards:
         assert scanning.scan(shard.path).shard == shard.entry
+
+
+def test_writing_holds_no_records_of_finished_shards(path):
+    images, write = np.zeros((40, 700, 700), np.uint8), tm.write_images
+
+    tracemalloc.start()
+    try:
+        write(path, images, None, num_shards=40)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+    assert peak < images.nbytes / 3
 
 
 def test_places_say_where_each_content_lies(path):

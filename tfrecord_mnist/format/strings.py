@@ -32,7 +32,8 @@ def sums(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 def common(values: np.ndarray) -> int | None:
     """Returns the value that all elements share, if there is one."""
-    return int(values[0]) if len(values) and (values == values[0]).all() else None
+    # Writing a block calls this some forty times, and counting has less overhead than `all`.
+    return int(values[0]) if len(values) and not np.count_nonzero(values != values[0]) else None
 
 
 def groups(values: np.ndarray) -> Iterator[tuple[int, np.ndarray | slice]]:

@@ -104,7 +104,8 @@ def _present(key: str, feature: schema.Feature, columns: Columns) -> tuple[list[
 
 def _dense(key: str, feature: schema.Feature, columns: Columns, count: int) -> np.ndarray:
     if not count:
-        return np.empty((0, *feature.shape), feature.dtype if feature.numeric else object)
+        shape = [0, *(size or 0 for size in feature.shape)]
+        return np.empty(shape, feature.dtype if feature.numeric else "object")
     values, counts = _flat(key, feature, columns[key], columns)
     if (counts != feature.fixed_size).any():
         raise _mismatch(key)
@@ -206,7 +207,8 @@ class OneRecord:
         message = protos.parse(payload)
         if message is None or message.HasField("lists"):
             return None
-        stored, example, required = message.context.by_key, {}, 0
+        stored, required = message.context.by_key, 0
+        example: dict[str, Any] = {}
         try:
             for key in sorted(stored):
                 field, feature, size = self._plain[key]
@@ -216,7 +218,7 @@ class OneRecord:
                 if not len(items) or (size is not None and len(items) != size):
                     return None
                 if feature.shape:
-                    array = np.asarray(items, dtype)
+                    array: Any = np.asarray(items, dtype)
                     example[key] = array.reshape(feature.shape) if size else array
                 else:
                     example[key] = _SCALARS[dtype](items[0])

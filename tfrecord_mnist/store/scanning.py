@@ -48,6 +48,10 @@ class Summariser:
         sizes = block.sizes if size is None else size
         self._sizes.append(np.broadcast_to(np.asarray(sizes, "<u4"), len(block)))
 
+    def end(self) -> None:
+        """Lets go of the shard's last records, which wait for the rest of their block."""
+        self._cutter.finish()
+
     def summary(self, path: str, compressed: compression.OfRecords) -> Summary:
         """Sums up the finished file at `path`."""
         sizes = self._distinct_sizes or {framing.FRAME_BYTES}

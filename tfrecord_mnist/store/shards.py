@@ -178,17 +178,21 @@ class ShardSet:
                     ranges = starts[some] + base, sizes[some]
                     storage.read_into(file, *ranges, block.data, offsets[some])
 
+        step = limits.block_records(self.mean_record_bytes)
+
+        def check(first: int) -> None:
+            if (bad := framing.first_damaged(block[first : first + step])) is not None:
+                number, row, offset = (int(a[first + bad]) for a in (numbers, own_rows, starts))
+                raise framing.damage(self.shards[number].path, row, offset)
+
         count = min(limits.cores(), _MOST_THREADS, len(block.data) // limits.BLOCK_BYTES)
         if count > 1:  # Each thread reads its own region of the set.
             with ThreadPoolExecutor(count) as threads:
                 list(threads.map(read, np.array_split(rows.argsort(), count)))
+                list(threads.map(check, range(0, len(rows), step)))
         else:
             read(np.arange(len(rows)))
-        step = limits.block_records(self.mean_record_bytes)
-        for first in range(0, len(rows), step):
-            if (bad := framing.first_damaged(block[first : first + step])) is not None:
-                number, row, offset = (int(a[first + bad]) for a in (numbers, own_rows, starts))
-                raise framing.damage(self.shards[number].path, row, offset)
+            list(map(check, range(0, len(rows), step)))
         return block
 
     def payload(self, row: int) -> bytes:

@@ -69,6 +69,7 @@ class ShardWriter:
                     "Raise num_shards."
                 )
             yield block
+        summariser.end()
 
     def write(self, shards: Iterable[tuple[str, Iterable[Encoded]]]) -> list[scanning.Summary]:
         """Writes the blocks of each shard to its path, and syncs them all."""

@@ -1,5 +1,6 @@
 """`write_images` and `write_features`. Ours sync to disk and write a manifest; the loops do not."""
 
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 
 import tfrecord_mnist as tm
 
-from benchmarks import samples, tuned
+from benchmarks import fresh, samples, tuned
 from benchmarks.harness import Result, race
 
 LOOP = "one reused Example"
@@ -26,12 +27,14 @@ def images(
             os.fsync(file.fileno())
 
     runners = {
-        "ours": lambda: tm.write_images(ours, *data, compression=compression, num_shards=shards),
+        "ours": functools.partial(
+            tm.write_images, ours, *data, compression=compression, num_shards=shards
+        ),
         "theirs": lambda: tuned.write_images(theirs, *data, compression),
     }
     times = race(
         runners if compression else runners | {"plain": write_plain},
-        3 if compression else 7,
+        3 if compression or len(data[0]) > 100_000 else 7,
         output=folder,
     )
     if compression:
@@ -39,7 +42,8 @@ def images(
         note = f"the file is {ours.stat().st_size / theirs.stat().st_size - 1:.0%} larger"
     else:
         note = f"{times['plain'] / times['ours']:.0%} of a plain write and fsync of the pixels"
-    near_the_disk = target > 1 and times.get("plain", 0) >= 0.8 * times["ours"]
+    note += "; " + fresh.note(runners["ours"], times["theirs"], output=folder)
+    near_the_disk = target > 1 and times.get("plain", 0) >= 0.85 * times["ours"]
     seconds = times["ours"], times["theirs"]
     return Result(what, LOOP, len(data[0]), *seconds, target, note, near_the_disk)
 
@@ -52,16 +56,17 @@ def vectors(folder: Path, count: int, size: int, target: float) -> Result:
             map(np.ndarray.tolist, data["vector"]), data["label"][:, None].tolist(), strict=True
         )
 
+    ours = functools.partial(tm.write_features, folder / "ours.tfrecords", data)
     times = race(
         {
-            "ours": lambda: tm.write_features(folder / "ours.tfrecords", data),
+            "ours": ours,
             "theirs": lambda: tuned.write_rows(folder / "theirs", kinds, rows()),
         },
         output=folder,
     )
-    return Result(
-        f"`write_features`, {count:,} x {size} floats", LOOP, count, *times.values(), target
-    )
+    note = fresh.note(ours, times["theirs"], output=folder)
+    what = f"`write_features`, {count:,} x {size} floats"
+    return Result(what, LOOP, count, *times.values(), target, note)
 
 
 def _ragged(folder: Path, count: int) -> Iterator[Result]:
@@ -72,22 +77,23 @@ def _ragged(folder: Path, count: int) -> Iterator[Result]:
     def rows() -> Iterator[tuple]:
         return ((a.tolist(), b.tolist(), (c,)) for a, b, c in zip(*data.values(), strict=True))
 
-    times = race(
-        {
-            "columns": lambda: tm.write_features(folder / "ours.tfrecords", data),
-            "dicts": lambda: tm.write_features(folder / "ours.tfrecords", iter(dicts)),
-            "theirs": lambda: tuned.write_rows(folder / "theirs", kinds, rows()),
-        },
-        output=folder,
-    )
-    for form in ("columns", "dicts"):
-        yield Result(
-            f"`write_features`, ragged, from {form}", LOOP, count, times[form], times["theirs"], 1
-        )
+    ours = {
+        form: functools.partial(tm.write_features, folder / "ours.tfrecords", given)
+        for form, given in {"columns": data, "dicts": dicts}.items()
+    }
+    theirs = {"theirs": lambda: tuned.write_rows(folder / "theirs", kinds, rows())}
+    times = race(ours | theirs, output=folder)
+    for form, call in ours.items():
+        note = fresh.note(call, times["theirs"], output=folder)
+        what = f"`write_features`, ragged, from {form}"
+        yield Result(what, LOOP, count, times[form], times["theirs"], 1, note)
 
 
 def measure(folder: Path) -> Iterator[Result]:
     yield images("`write_images`, MNIST", folder, samples.mnist(), 4)
+    yield images("`write_images`, MNIST, 64 shards", folder, samples.mnist(), 4, shards=64)
+    tenfold = tuple(np.concatenate([each] * 10) for each in samples.mnist())
+    yield images("`write_images`, ten times MNIST, 64 shards", folder, tenfold, 4, shards=64)
     yield images("`write_images`, MNIST, gzip", folder, samples.mnist(), 8, "GZIP")
     yield vectors(folder, 200_000, 128, 4)
     yield vectors(folder, 500_000, 8, 4)
