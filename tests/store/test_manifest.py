@@ -81,6 +81,7 @@ def test_text_that_is_no_manifest_is_refused(path, described, text):
         lambda m: m["shards"][0].update(blocks="AAAA"),
         lambda m: m["shards"][0].update(blocks="not base64"),
         lambda m: m["shards"][0].update(blocks=m["shards"][0]["blocks"] * 2),
+        lambda m: m["survey"].update(structure=None),
         lambda m: m["survey"]["places"].update(label=[3, 1]),
         lambda m: m["survey"]["places"].update(label=[20, 2**20]),
         lambda m: m["survey"]["places"].update(label=[20, -1]),

@@ -136,7 +136,10 @@ class Manifest(msgspec.Struct):
             raise ValueError("it lists no shard, or one twice")
         if len({shard.blocks is None for shard in self.shards}) > 1:
             raise ValueError("only some of its shards have fingerprints")
-        if self.survey.places is not None and not self._has_room_for(self.survey.places):
+        places = self.survey.places
+        if (places is None) != (self.survey.structure is None):
+            raise ValueError("it has places without a structure, or the reverse")
+        if places is not None and not self._has_room_for(places):
             raise ValueError("its places do not fit its records")
         # Readers allocate by these shapes. Every value takes at least a byte in its record.
         room = sum(shard.stream_bytes for shard in self.shards)
