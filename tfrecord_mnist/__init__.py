@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tfrecord_mnist.errors import DataError as DataError
     from tfrecord_mnist.exporting import Export as Export
     from tfrecord_mnist.exporting import export as export
+    from tfrecord_mnist.images.transform import Transform as Transform
     from tfrecord_mnist.model.cnn import build_cnn as build_cnn
     from tfrecord_mnist.model.evaluate import Score as Score
     from tfrecord_mnist.model.evaluate import evaluate as evaluate
@@ -57,6 +58,7 @@ _EXPORTS = {
     "check.verify": ["Problem", "Verification", "verify"],
     "errors": ["DataError"],
     "exporting": ["Export", "export"],
+    "images.transform": ["Transform"],
     "model.cnn": ["build_cnn"],
     "model.evaluate": ["Score", "evaluate"],
     "model.predict": ["Prediction", "predict"],
