@@ -52,6 +52,7 @@ def _add_source_flags(parser: terminal.Parser) -> None:
 
     add = parser.add_argument_group("image folders").add_argument
     add("--image_size", metavar="HxW", help="scale every image to this, as in 64x64")
+    add("--max_side", type=int, metavar="N", help="shrink larger images to this, in proportion")
     add("--depth", type=int, choices=[1, 3], help="grey or colour (default: colour if any is)")
     add(
         "--encoding",

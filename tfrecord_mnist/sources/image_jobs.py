@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tfrecord_mnist.errors import DataError
+from tfrecord_mnist.format.schema import JPEG_START
 from tfrecord_mnist.images import codec, fitting
 from tfrecord_mnist.images.shapes import Shape
 from tfrecord_mnist.store.scanning import changed
@@ -26,9 +27,16 @@ class Target:
     depth: int | None
     encoding: str
     deep: bool = False
+    max_side: int | None = None
+
+    @property
+    def least(self) -> tuple[int, ...]:
+        """A size down to which a JPEG may shrink while it is decoded."""
+        return (self.max_side,) * 2 if self.max_side else self.size
 
     def shape(self, own: Shape) -> Shape:
-        height, width = self.size or own[:2]
+        scale = min(1, self.max_side / max(own[:2])) if self.max_side else 1
+        height, width = self.size or (max(1, round(side * scale)) for side in own[:2])
         return height, width, self.depth or own[2]
 
     def fit(self, picture: codec.Picture) -> np.ndarray:
@@ -85,9 +93,11 @@ def examine(paths: list[bytes], target: Target, room: int) -> Findings:
 
 def remade(path: str, target: Target, size: list[int]) -> bytes:
     """Returns an image file of that height and width as raw pixels, or encoded anew."""
-    pixels = target.fit(codec.decode(codec.read_file(path), path, target.size))
+    data = codec.read_file(path)
+    pixels = target.fit(codec.decode(data, path, target.least))
     if list(pixels.shape[:2]) != size:
         raise changed(path)
     if target.encoding == "raw":
         return pixels.tobytes()
-    return codec.encode(pixels, "jpeg" if target.encoding == "jpeg" else "png")
+    stays = target.max_side and target.encoding == "original" and data.startswith(JPEG_START)
+    return codec.encode(pixels, "jpeg" if stays or target.encoding == "jpeg" else "png")

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from tfrecord_mnist import limits, storage
-from tfrecord_mnist.errors import DataError, first_few, flag
+from tfrecord_mnist.errors import DataError, first_few, flag, whole_number
 from tfrecord_mnist.format.strings import starts_of
 from tfrecord_mnist.images import codec
 from tfrecord_mnist.images.shapes import ImageSize, parse_size
@@ -185,12 +185,21 @@ def open_source(
     request: base.Request,
     *,
     image_size: ImageSize = None,
+    max_side: int | None = None,
     depth: int | None = None,
     encoding: str = "auto",
     skip_bad: bool = False,
 ) -> base.Source:
     skip_bad = flag("skip_bad", skip_bad)
     target = _target(image_size, depth, "jpeg" if encoding == "jpg" else encoding)
+    if max_side is not None:
+        if target.size:
+            raise ValueError("max_side keeps proportions and image_size does not. Give only one.")
+        target = dataclasses.replace(
+            target,
+            max_side=whole_number("max_side", max_side, at_least=1),
+            encoding="original" if encoding == "auto" else target.encoding,
+        )
     [root, *others] = request.paths
     if others or storage.has_scheme(root) or not os.path.isdir(root):
         raise DataError(

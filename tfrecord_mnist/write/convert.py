@@ -179,6 +179,7 @@ def convert(
     source_url: str | Sequence[str] | None = None,
     cache_dir: storage.PathLike | None = None,
     image_size: ImageSize = None,
+    max_side: int | None = None,
     depth: Literal[1, 3] | None = None,
     encoding: Literal["auto", "raw", "original", "png", "jpeg"] | None = None,
     skip_bad: bool | None = None,
@@ -221,6 +222,7 @@ def convert(
         source_url: Your own mirrors of a set in the catalogue.
         cache_dir: The folder that keeps downloads.
         image_size: Scales image files to this size.
+        max_side: Shrinks larger image files to this longer side, and keeps their proportions.
         depth: Stores image files as grey (1) or colour (3).
         encoding: Says how image files are stored.
         skip_bad: Whether to skip and list unreadable image files, rather than stop.
@@ -266,6 +268,7 @@ def convert(
         source_url=source_url,
         cache_dir=cache_dir,
         image_size=image_size,
+        max_side=max_side,
         depth=depth,
         encoding=encoding,
         skip_bad=skip_bad,
