@@ -70,6 +70,16 @@ def flat_image_shape(
     return (side, side, 1) if count >= least and side * side == count else None
 
 
+def likely_shape(count: int) -> Shape | None:
+    """Returns the grey or colour square that has so many values, to suggest it.
+
+    >>> likely_shape(784), likely_shape(3072), likely_shape(10)
+    ((28, 28, 1), (32, 32, 3), None)
+    """
+    squares = ((math.isqrt(count // depth),) * 2 + (depth,) for depth in (1, 3))
+    return next((each for each in squares if count and math.prod(each) == count), None)
+
+
 def has_channels_first(shape: tuple[int, ...]) -> bool:
     """Tells whether one image's array is clearly `[depth, height, width]`.
 

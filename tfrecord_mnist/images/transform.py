@@ -39,7 +39,11 @@ _LOG_MOST_DISTORTION = math.log(4 / 3)
 
 
 def _number(name: str, value: Any, low: float, high: float, described: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not low <= value <= high:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, numbers.Real)
+        or not low <= float(value) <= high
+    ):
         raise ValueError(f"{name} must be {described}, not {value!r}.")
     return float(value)
 

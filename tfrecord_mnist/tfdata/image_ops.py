@@ -1,19 +1,11 @@
-"""From serialized records to images and labels: the twin of `images/`, in TensorFlow ops.
+"""From serialized records to images of one shape: a batch is parsed at once, and decoded singly."""
 
-TensorFlow decodes the plain JPEG and PNG files that nearly all sets hold. It would show others
-wrongly, ignoring a rotation or a palette, so each file that may be one goes to `images.codec`.
-
-Tensors are compared with `tf.equal`: in a TensorFlow 1 graph, `==` compares identities.
-"""
-
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-import numpy as np
 import tensorflow as tf
 from numpy.typing import DTypeLike
 
+from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import schema
 from tfrecord_mnist.images import codec, fitting, shapes
 from tfrecord_mnist.images import layout as layouts
@@ -21,166 +13,31 @@ from tfrecord_mnist.images.layout import Layout
 from tfrecord_mnist.images.shapes import ImageSize, Shape, parse_size
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.store.tables import unclear
+from tfrecord_mnist.tfdata import byte_ops, file_ops
+from tfrecord_mnist.tfdata.file_ops import Files
+from tfrecord_mnist.tfdata.pixel_ops import (
+    checked_dtype,
+    resized,
+    scaled,
+    whole_branches,
+    with_depth,
+)
 
 _FIVE_FEATURES = Layout(
     schema.RAW_IMAGE_KEY, "label", True, True, None, schema.IMAGE_SHAPE_KEYS, False, 0
 )
-# An EXIF entry, in either byte order, that gives an orientation other than 1. As all begin with
-# one byte, the search is quick; and a match by chance costs only time.
-_TURNED = r"\x12(\x01.\x00\x01\x00{3}|\x00.\x00{3}\x01\x00{0,3})[\x02-\x08]"
-# Up to the bits and the colour type of a PNG whose sides are below 8,192.
-_PNG_HEAD = r".PNG.{8}IHDR(\x00\x00[\x00-\x1f].){2}"
-# Larger files go to `codec`, which knows the limits. So does CMYK, which has depth 4.
-_LARGEST_JPEG = (8192, 8192, 3)
-_ONLY_FLOAT = "has 16 bits a channel, and uint8 would lose most of its levels"
+_RAW = file_ops.ODD + 1
 
 
-def checked_dtype(dtype: tf.DType | DTypeLike) -> tf.DType:
-    if tf.as_dtype(dtype) not in (tf.float32, tf.uint8):
-        raise ValueError(f"dtype must be float32 or uint8, not {dtype}. Cast in `preprocess`.")
-    return tf.as_dtype(dtype)
-
-
-def scaled(pixels: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    """Returns uint8 or uint16 pixels as float32 from 0 to 1, or with at least as many bits."""
-    if dtype == pixels.dtype:
-        return pixels
-    if dtype == tf.uint8:
-        raise ValueError(f"The set {_ONLY_FLOAT}. Pass dtype=tf.float32.")
-    if dtype == tf.uint16:
-        return tf.cast(tf.cast(pixels, tf.int32) * 257, dtype)
-    if pixels.dtype == tf.uint16:
-        return tf.cast(pixels, dtype) * (1 / tf.uint16.max)
-    # The same values as a cast and a multiplication, in one pass.
-    return tf.raw_ops.Dequantize(input=tf.bitcast(pixels, tf.quint8), min_range=0.0, max_range=1.0)
-
-
-def _with_depth(image: tf.Tensor, depth: int) -> tf.Tensor:
-    """The twin of `fitting.with_depth`."""
-    have, white = tf.shape(image)[2], float(image.dtype.max)
-    values = tf.cast(image, tf.float32)
-    colour = tf.gather(values, tf.gather(fitting.COLOUR_CHANNELS, have - 1), axis=2)
-    alpha = tf.where(tf.equal(have % 2, 0), values[..., -1:], white)
-    if depth % 2:
-        colour = white + (colour - white) * (alpha / white)
-    if depth < 3:
-        colour = tf.reduce_sum(colour * fitting.LUMA, axis=2, keepdims=True)
-    return tf.cast((colour if depth % 2 else tf.concat([colour, alpha], 2)) + 0.5, image.dtype)
-
-
-def _resized(image: tf.Tensor, size: tuple[int, ...]) -> tf.Tensor:
-    """The twin of `fitting.resized`."""
-    own, new = tf.shape(image)[:2], np.array(size, np.int32)
-    long = own >= 2 * new
-
-    def from_afar() -> tf.Tensor:
-        halved = tf.where(long, (own + 1) // 2, own)
-        return tf.cond(
-            tf.reduce_any(own >= fitting.ANTIALIAS_FACTOR * new),
-            lambda: tf.image.resize(image, size, antialias=True),
-            lambda: tf.image.resize(tf.image.resize(image, halved), size),
-        )
-
-    values = tf.cond(tf.reduce_any(long), from_afar, lambda: tf.image.resize(image, size))
-    return tf.cast(values + 0.5, image.dtype)
-
-
-def _whole_branches() -> AbstractContextManager:
-    """Keeps each `tf.cond` traced here as one op, so that a branch not taken costs nothing.
-
-    Otherwise the ops of all branches are visited for each example, which slows JPEG by a twentieth.
-    """
-    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
-
-
-def _starts(data: tf.Tensor, pattern: str) -> tf.Tensor:
-    """Tells whether bytes begin as a pattern says, in which a dot is any byte."""
-    head = tf.strings.substr(data, 0, 32)
-    return tf.strings.regex_full_match(head, f"({pattern}).*".replace(".", r"\C"))
-
-
-def _lacks(data: tf.Tensor, pattern: str) -> tf.Tensor:
-    # Unlike a full match, replacing skips ahead to the pattern's first byte.
-    rest = tf.strings.regex_replace(data, pattern.replace(".", r"\C"), "", replace_global=False)
-    return tf.equal(tf.strings.length(rest), tf.strings.length(data))
-
-
-def _starts_as_jpeg(data: tf.Tensor) -> tf.Tensor:
-    return tf.equal(tf.strings.substr(data, 0, len(schema.JPEG_START)), schema.JPEG_START)
-
-
-def _is_raw(data: tf.Tensor, sizes: list[tf.Tensor]) -> tf.Tensor:
+def _is_raw(data: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
     """The twin of `shapes.raw_shape`."""
-    length, area = tf.strings.length(data), sizes[0] * sizes[1]
-    depths = sizes[2:] or tf.constant([1, 3], tf.int64)
-    fits = tf.reduce_any(tf.equal(tf.cast(length, tf.int64), area * depths))
-    end = tf.strings.substr(data, tf.maximum(length - 2, 0), 2)
-    jpeg = _starts_as_jpeg(data) & tf.equal(end, schema.JPEG_END)
-    return fits & ~(jpeg | _starts(data, shapes.FILE_START))
-
-
-@dataclass(frozen=True)
-class _Files:
-    """The twin of `codec.decode`.
-
-    Attributes:
-        dtype: Of the pixels to make: uint8, uint16 or float32.
-        size: The height and width that they will be resized to, if any.
-        depth: The depth that they will be brought to. With None, they come as grey or RGB.
-    """
-
-    dtype: tf.DType
-    size: tuple[int, ...] = ()
-    depth: int | None = None
-
-    def decode(self, data: tf.Tensor) -> tf.Tensor:
-        return tf.cond(_starts_as_jpeg(data), lambda: self._jpeg(data), lambda: self._png(data))
-
-    def _jpeg(self, data: tf.Tensor) -> tf.Tensor:
-        def at(ratio: int) -> Callable[[], tf.Tensor]:
-            # The default method is up to eight grey levels from Pillow's at sharp edges.
-            options = {"ratio": ratio, "dct_method": "INTEGER_ACCURATE"}
-            return lambda: scaled(tf.io.decode_jpeg(data, **options), self.dtype)
-
-        stored = tf.image.extract_jpeg_shape(data)
-        plain = tf.reduce_all(stored <= _LARGEST_JPEG) & _lacks(data, _TURNED)
-        if not self.size:
-            return tf.cond(plain, at(1), lambda: self._other(data))
-        reached = tf.reduce_any(tf.reduce_all(stored >= fitting.jpeg_thresholds(self.size), 2), 1)
-        branches = [*map(at, (1, *fitting.JPEG_RATIOS)), lambda: self._other(data)]
-        chosen = tf.where(plain, tf.reduce_sum(tf.cast(reached, tf.int32)), len(branches) - 1)
-        return tf.switch_case(chosen, branches)
-
-    def _png(self, data: tf.Tensor) -> tf.Tensor:
-        types = r"\x00\x02"  # Grey and RGB.
-        if self.depth:
-            types += r"\x04\x06"  # The same with alpha.
-        if self.depth == 3:
-            types += r"\x03"  # A palette, which TensorFlow makes RGB even if it is grey.
-        bits, dtype = (r"\x10", tf.uint16) if self.dtype == tf.uint16 else (r"\x08", tf.uint8)
-        plain = _starts(data, f"{_PNG_HEAD}{bits}[{types}]")
-        plain &= _lacks(data, b"|".join(codec.SHOWN_CHUNKS).decode())
-        return tf.cond(
-            plain,
-            lambda: scaled(tf.io.decode_png(data, dtype=dtype), self.dtype),
-            lambda: self._other(data),
-        )
-
-    def _other(self, data: tf.Tensor) -> tf.Tensor:
-        image = tf.numpy_function(self._in_python, [data], self.dtype, stateful=False)
-        return tf.ensure_shape(image, [None] * 3)
-
-    def _in_python(self, data: bytes) -> np.ndarray:
-        picture = codec.decode(data, "A record", self.size)
-        pixels = picture.pixels if self.depth in (2, 4) else picture.shown
-        if self.dtype == tf.float32:
-            return fitting.as_float(pixels)
-        if picture.deep and self.dtype == tf.uint8:
-            raise ValueError(
-                f"An image {_ONLY_FLOAT}. `decode_example` reads it as float32. For `input_fn`, "
-                "export the set, and convert the result with --encoding png."
-            )
-        return np.ascontiguousarray(fitting.with_dtype(pixels, self.dtype.as_numpy_dtype))
+    length, count = tf.strings.length(data), tf.reduce_prod(sizes, -1)
+    fits = tf.equal(tf.cast(length, tf.int64), count)
+    if sizes.shape[-1] == 2:
+        fits |= tf.equal(tf.cast(length, tf.int64), 3 * count)
+    end = tf.strings.substr(data, tf.maximum(length - 2, 0), tf.ones_like(length) * 2)
+    jpeg = byte_ops.starts_with(data, schema.JPEG_START) & tf.equal(end, schema.JPEG_END)
+    return fits & ~(jpeg | byte_ops.starts(data, shapes.FILE_START))
 
 
 def _specs(layout: Layout, size_rank: int = 0) -> dict[str, tf.io.FixedLenFeature]:
@@ -210,27 +67,41 @@ def _arranged(pixels: tf.Tensor, sizes: list[int | tf.Tensor], planar: bool) -> 
     return tf.transpose(planes, [*range(first), first + 1, first + 2, first])
 
 
-def _decode(
-    serialized: tf.Tensor, layout: Layout, size_rank: int, files: _Files
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns one record's image, not yet resized, and its label."""
+def _parse(serialized: tf.Tensor, layout: Layout, size_rank: int, files: Files) -> tuple:
+    """Returns the labels of one or more records, and then the arguments of `_decode`."""
     size_rank *= layout.raw
-    parsed = tf.io.parse_single_example(serialized, _specs(layout, size_rank))
-    data, label = parsed[layout.image_key], _labels(layout, parsed)
-    sizes = [parsed[key] for key in layout.size_keys] if size_rank else []
-    sizes = tf.unstack(sizes[0]) if len(sizes) == 1 else sizes
+    parsed = tf.io.parse_example(serialized, _specs(layout, size_rank))
+    data, labels = parsed[layout.image_key], _labels(layout, parsed)
+    if not layout.raw:
+        return labels, data, files.kinds(data)
+    if not size_rank:
+        return labels, data
+    listed = [parsed[key] for key in layout.size_keys]
+    sizes = listed[0] if len(listed) == 1 else tf.stack(listed, -1)
+    # With all three sizes, reshaping refuses a file that the sample missed. With two, it may not.
+    if not layout.encoded and size_rank != 2:
+        return labels, data, sizes
+    raw = _is_raw(data, sizes)
+    kinds = tf.cond(
+        tf.reduce_all(raw),
+        lambda: tf.fill(tf.shape(raw), _RAW),
+        lambda: tf.where(raw, _RAW, files.kinds(data)),
+    )
+    return labels, data, sizes, kinds
+
+
+def _decode(layout: Layout, files: Files, data: tf.Tensor, *more: tf.Tensor) -> tf.Tensor:
+    """Returns one image, not yet resized, given its sizes and its kind if the set needs them."""
+    if not layout.raw:
+        return tf.switch_case(more[0], files.branches(data))
 
     def raw() -> tf.Tensor:
-        shape = [*(sizes or layout.stored_shape or ()), -1][:3]
-        pixels = _arranged(tf.io.decode_raw(data, tf.uint8), shape, layout.planar)
-        return scaled(pixels, files.dtype)
+        shape = [*(tf.unstack(more[0]) if more else layout.stored_shape or ()), -1][:3]
+        return scaled(
+            _arranged(tf.io.decode_raw(data, tf.uint8), shape, layout.planar), files.dtype
+        )
 
-    if not layout.raw:
-        return files.decode(data), label
-    # With all three sizes, reshaping refuses a file that the sample missed. With two, it may not.
-    if not layout.encoded and len(sizes) != 2:
-        return raw(), label
-    return tf.cond(_is_raw(data, sizes), raw, lambda: files.decode(data)), label
+    return tf.switch_case(more[1], [*files.branches(data), raw]) if len(more) > 1 else raw()
 
 
 def decode_example(
@@ -249,9 +120,16 @@ def decode_example(
     Raises:
         ValueError: `dtype` is neither of the two.
     """
-    files = _Files(checked_dtype(dtype))
-    with _whole_branches():
-        return _decode(serialized, _FIVE_FEATURES, len(schema.IMAGE_SHAPE_KEYS), files)
+    files = Files(checked_dtype(dtype))
+    with whole_branches():
+        label, *stored = _parse(serialized, _FIVE_FEATURES, len(schema.IMAGE_SHAPE_KEYS), files)
+        return _decode(_FIVE_FEATURES, files, *stored), label
+
+
+def _refuse_unreadable(shards: ShardSet, layout: Layout) -> None:
+    for value in layouts._sample(shards, [layout.image_key])[layout.image_key]:
+        if not file_ops.is_readable(data := bytes(value)) and codec.file_shape(data):
+            raise DataError(f"The images in {shards} cannot all be read. {file_ops.UNREADABLE}")
 
 
 @dataclass(frozen=True)
@@ -273,6 +151,8 @@ class Decoder:
     @classmethod
     def of(cls, shards: ShardSet, layout: Layout, image_size: ImageSize) -> "Decoder":
         asked = parse_size(image_size)
+        if layout.encoded and not shards.survey.features[layout.image_key].packed:
+            _refuse_unreadable(shards, layout)
         known = asked or layout.stored_shape
         if known is None:
             raise unclear(
@@ -306,14 +186,25 @@ class Decoder:
         """Returns rows of stored pixels as `[count, height, width, depth]`."""
         return _arranged(pixels, [pixels.shape[0] or -1, *self.shape], self.layout.planar)
 
-    def decode(self, serialized: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    @property
+    def _files(self) -> Files:
+        return Files(self.pixel_dtype, self.asked[:2], self.shape[2])
+
+    def parse(self, serialized: tf.Tensor) -> tuple:
+        """Returns the arguments of `image` for each of a batch's records."""
+        with whole_branches():
+            return _parse(serialized, self.layout, self.size_rank, self._files)
+
+    def image(self, label: tf.Tensor, *stored: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns one record's image, in `shape` and `pixel_dtype`, and its label."""
-        files = _Files(self.pixel_dtype, self.asked[:2], self.shape[2])
-        with _whole_branches():
-            image, label = _decode(serialized, self.layout, self.size_rank, files)
+        with whole_branches():
+            image = _decode(self.layout, self._files, *stored)
             same = tf.reduce_all(tf.equal(tf.shape(image), self.shape))
             result = tf.cond(same, lambda: image, lambda: self._fitted(image))
         return tf.ensure_shape(result, self.shape), label
+
+    def decode(self, serialized: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return self.image(*self.parse(serialized))
 
     def _fitted(self, image: tf.Tensor) -> tf.Tensor:
         """The twin of `fitting.fitted`. An image that the sample missed is not changed unasked."""
@@ -330,7 +221,7 @@ class Decoder:
             pixels = checked = tf.identity(image)
         if depth <= len(fitting.COLOUR_CHANNELS):
             pixels = tf.cond(
-                tf.equal(found[2], depth), lambda: checked, lambda: _with_depth(checked, depth)
+                tf.equal(found[2], depth), lambda: checked, lambda: with_depth(checked, depth)
             )
         pixels = tf.ensure_shape(pixels, [None, None, depth])
-        return _resized(pixels, size) if self.asked else pixels
+        return resized(pixels, size) if self.asked else pixels
