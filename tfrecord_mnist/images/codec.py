@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from imagecodecs import png_decode, png_encode
-from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageChops, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from tfrecord_mnist import forking, limits, storage
 from tfrecord_mnist.errors import DataError
@@ -26,6 +26,7 @@ FORMAT_NAMES = "PNG, JPEG, BMP, GIF, PNM, TIFF, WebP or AVIF"
 _FORMATS = ("JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 # Chunks that change what a PNG shows: transparency and rotation.
 SHOWN_CHUNKS = (b"tRNS", b"eXIf")
+EXIF_START = b"Exif\0\0"
 # libpng decodes a small file six times as fast as Pillow. It takes those of grey or RGB that are
 # not interlaced, and that have no animation, nor a colour profile for it to warn about.
 _SIMPLE_PNG = re.compile(rb"\x89PNG.{8}IHDR(.{8})[\x08\x10][\0\x02]\0\0\0", re.DOTALL)
@@ -196,6 +197,9 @@ def _decode(data: bytes, size: tuple[int, ...]) -> Picture:
         image.load()
     if deep:
         pixels = np.atleast_3d(png_decode(data)) if kind == "png" else _sixteen_bits(image)
+    elif kind == "jpeg" and image.mode == "CMYK" and "adobe" not in image.info:
+        # Only Adobe's files store their inks inverted, but Pillow takes all to.
+        pixels = pixels_of(ImageChops.invert(image))
     else:
         pixels = pixels_of(image)
     plain = image.mode in ("L", "RGB", "I;16") and pixels.shape[2] % 2 and orientation == 1

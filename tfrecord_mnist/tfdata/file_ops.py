@@ -1,0 +1,159 @@
+"""From image files to pixels: the twin of `images/codec.py`, in ops.
+
+`kinds` sorts a whole batch at once, so that the plain JPEG and PNG files which nearly all sets hold
+go straight to TensorFlow's decoders. The others go through `odd_files`, or are refused.
+"""
+
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from tfrecord_mnist.format import schema
+from tfrecord_mnist.images import codec, fitting
+from tfrecord_mnist.tfdata import byte_ops, odd_files
+from tfrecord_mnist.tfdata.byte_ops import lacks, starts
+from tfrecord_mnist.tfdata.pixel_ops import ONLY_FLOAT, scaled, with_depth
+
+JPEG, TURNED_JPEG, PNG, ODD = range(4)
+UNREADABLE = (
+    "TensorFlow decodes only JPEG, PNG, GIF, WebP, and uncompressed BMP of 8, 24 or 32 bits. For "
+    "other image files, run `tfrecord_mnist export FILES --to FOLDER` and then "
+    "`convert_to_tfrecords --source FOLDER --directory NEW`."
+)
+_DEEP = (
+    f"An image {ONLY_FLOAT}. `decode_example` reads it as float32. For `input_fn`, export the set, "
+    "and convert the result with --encoding png."
+)
+_PNG_START = r".PNG\r\n\x1a\n.{16}"  # Then come the bits and the colour type.
+_ODD_STARTS = (_PNG_START, odd_files.GIF, odd_files.BMP, odd_files.WEBP)
+# An EXIF entry, in either byte order, that gives an orientation other than 1. As all begin with
+# one byte, the search is quick; and a match by chance costs only time.
+_TURNED = r"\x12(\x01.\x00\x01\x00{3}|\x00.\x00{3}\x01\x00{0,3})[\x02-\x08]"
+# Pillow's limit as it comes, and TensorFlow's for colour.
+_MOST_JPEG_PIXELS = 2**29 // 3
+
+
+def is_readable(data: bytes) -> bool:
+    """Tells whether these ops can decode an image file of that sort."""
+    odd = re.match("|".join(_ODD_STARTS).encode(), data, re.DOTALL)
+    return bool(odd) or data.startswith(schema.JPEG_START)
+
+
+def _require(condition: tf.Tensor, message: str, value: tf.Tensor) -> tf.Tensor:
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[message])]):
+        return tf.identity(value)
+
+
+def _png(data: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    deep = starts(data, rf"{_PNG_START}\x10")
+    if dtype == tf.uint8:
+        return odd_files.png(_require(~deep, _DEEP, data), dtype)
+    if dtype == tf.uint16:
+        return odd_files.png(data, dtype)
+    return tf.cond(
+        deep,
+        lambda: scaled(odd_files.png(data, tf.uint16), dtype),
+        lambda: scaled(odd_files.png(data, tf.uint8), dtype),
+    )
+
+
+def _odd(data: tf.Tensor, dtype: tf.DType, *, keep_alpha: bool) -> tf.Tensor:
+    found = tf.stack([starts(data, each, odd_files.HEAD_BYTES) for each in _ODD_STARTS])
+    data = _require(tf.reduce_any(found), f"A record's image cannot be read. {UNREADABLE}", data)
+    branches = [lambda: _png(data, dtype)]
+    for decode in (odd_files.gif, odd_files.bmp, odd_files.webp):
+        branches.append(functools.partial(lambda each: scaled(each(data), dtype), decode))
+    image = tf.switch_case(tf.argmax(found, output_type=tf.int32), branches)
+    image = odd_files.upright(image, odd_files.chunk_orientation(data))
+    if keep_alpha:
+        return image
+    shown = [lambda: with_depth(image, 1), lambda: with_depth(image, 3), lambda: image]
+    return tf.switch_case(tf.gather([2, 0, 2, 1], tf.shape(image)[2] - 1), shown)
+
+
+@functools.cache
+def _traced_once(function: Callable, *arguments: object, **keywords: object) -> Callable:
+    """Returns a function of one file, whose many ops are traced once for all pipelines."""
+    return tf.function(
+        lambda data: function(data, *arguments, **keywords),
+        input_signature=[tf.TensorSpec([], tf.string)],
+        autograph=False,
+    )
+
+
+@dataclass(frozen=True)
+class Files:
+    """Decodes image files.
+
+    Attributes:
+        dtype: Of the pixels to make: uint8, uint16 or float32.
+        size: The height and width that they will be resized to, if any.
+        depth: The depth that they will be brought to. With None, they come as grey or RGB.
+    """
+
+    dtype: tf.DType
+    size: tuple[int, ...] = ()
+    depth: int | None = None
+
+    def kinds(self, data: tf.Tensor) -> tf.Tensor:
+        """Returns for each file which of the `branches` it needs."""
+        jpeg = byte_ops.starts_with(data, schema.JPEG_START)
+
+        def of_jpeg() -> tf.Tensor:
+            return tf.where(lacks(data, _TURNED), JPEG, TURNED_JPEG)
+
+        def of_others() -> tf.Tensor:
+            types = r"\x00\x02"  # Grey and RGB.
+            if self.depth:
+                types += r"\x04\x06"  # The same with alpha.
+            if self.depth == 3:
+                types += r"\x03"  # A palette, which TensorFlow makes RGB even if it is grey.
+            bits = r"\x10" if self.dtype == tf.uint16 else r"\x08"
+            plain = starts(data, f"{_PNG_START}{bits}[{types}]")
+            for chunk in codec.SHOWN_CHUNKS:
+                plain &= lacks(data, chunk.decode())
+            return tf.where(plain, PNG, ODD)
+
+        def of_all() -> tf.Tensor:
+            some = tf.cond(tf.reduce_any(jpeg), of_jpeg, lambda: tf.zeros_like(jpeg, tf.int32))
+            return tf.where(jpeg, some, of_others())
+
+        return tf.cond(tf.reduce_all(jpeg), of_jpeg, of_all)
+
+    def branches(self, data: tf.Tensor) -> list[Callable[[], tf.Tensor]]:
+        """Returns the ways to decode one file, by kind."""
+        whole = tf.uint16 if self.dtype == tf.uint16 else tf.uint8
+
+        def turned_jpeg() -> tf.Tensor:
+            orientation = _traced_once(odd_files.jpeg_orientation)(data)
+            return odd_files.upright(self._jpeg(data, orientation > 4), orientation)
+
+        return [
+            lambda: self._jpeg(data),
+            turned_jpeg,
+            lambda: scaled(tf.io.decode_png(data, dtype=whole), self.dtype),
+            lambda: _traced_once(_odd, self.dtype, keep_alpha=self.depth in (2, 4))(data),
+        ]
+
+    def _jpeg(self, data: tf.Tensor, sideways: tf.Tensor | None = None) -> tf.Tensor:
+        def at(ratio: int) -> Callable[[], tf.Tensor]:
+            # The default method is up to eight grey levels from Pillow's at sharp edges.
+            options = {"ratio": ratio, "dct_method": "INTEGER_ACCURATE"}
+            return lambda: scaled(tf.io.decode_jpeg(data, **options), self.dtype)
+
+        if not self.size:
+            return at(1)()
+        stored = tf.image.extract_jpeg_shape(data)
+        if sideways is not None:
+            stored = tf.gather(stored, tf.where(sideways, [1, 0, 2], [0, 1, 2]))
+        reached = tf.reduce_any(tf.reduce_all(stored >= fitting.jpeg_thresholds(self.size), 2), 1)
+        chosen = _require(
+            tf.reduce_prod(tf.cast(stored[:2], tf.int64)) <= _MOST_JPEG_PIXELS,
+            f"A record cannot be read as an image: it is past the limit of {_MOST_JPEG_PIXELS:,} "
+            "pixels for its format.",
+            tf.reduce_sum(tf.cast(reached, tf.int32)),
+        )
+        return tf.switch_case(chosen, [*map(at, (1, *fitting.JPEG_RATIOS))])
