@@ -12,6 +12,9 @@ MAX_DECOMPRESSED_BYTES = 64 * 2**30
 MAX_IMAGE_PIXELS = 2**28
 # Distinct keys in one set.
 MAX_FEATURES = 10_000
+# Of one row of a CSV file.
+MAX_LINE_BYTES = 2**26
+MAX_COLUMNS = 2**18
 # Shard numbers have five digits.
 MAX_SHARDS = 99_999
 # A terabyte of records takes 27 to 54 MB.

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import tfrecord_mnist as tm
 from tfrecord_mnist import limits
-from tfrecord_mnist.sources import detect
+from tfrecord_mnist.sources import csv_text, detect
 
 from helpers import numbered_images
 
@@ -37,6 +37,8 @@ SAVED_FORMS = {
     "tabs": lambda rows: text(rows, "\t"),
     "spaces": lambda rows: text(rows, ", "),
     "bom and crlf": lambda rows: "\ufeff" + text(rows, end="\r\n"),
+    "utf-16": lambda rows: text(rows, "\t", "\r\n").encode("utf-16"),
+    "quotes and spaces": lambda rows: text(rows, " , ", cell='"{}"'),
     "cr": lambda rows: text(rows, end="\r"),
     "no last newline": lambda rows: text(rows)[:-1],
     "quotes": lambda rows: text(rows, cell='"{}"'),
@@ -258,7 +260,15 @@ def test_grouped_compressed_table_is_shuffled_whole(csv, convert):
         ("a,A\n1,2\n", ["2 columns named 'a'"]),
         ("land,2019,2020\nPeru,1,2\n", ["line 1", "header"]),
         ("a,b\n1,é\n".encode("latin-1"), ["line 2", "UTF-8"]),
-        ("a,b\n1,2\n".encode("utf-16"), ["UTF-8"]),
+        ("a,b\n1,2\n".encode("utf-16le"), ["--text_encoding"]),
+        ('id\ttext\n1\t"Hi\n2\tb\n3\tc\n4\tbye"\n5\te\n', ["lines 2 to 5"]),
+        ('temp\n1.5\n""\n3.5\n', ["line 3", "'temp' is empty"]),
+        ("temp\n1.5\n\n3.5\n", ["line 3", "'temp' is empty"]),
+        ("price\n1,5\n2,25\n", ["--delimiter ';'"]),
+        ("text\nwell, yes\noh, no\n", ["--delimiter"]),
+        ("1,Good; really\n0,Bad; awful\n", ["--delimiter ','"]),
+        ("ann,,\nbob,,\ncy,1,2\ndan,3,4\n", ["line 1", "--no-header"]),
+        ("tom,cat\nrex,dog\nkit,cat\n", ["line 1", "--no-header"]),
         ("<!DOCTYPE html>\n<p>a,b", ["web page"]),
         ("PK\x03\x04", ["spreadsheet"]),
     ],
@@ -275,3 +285,72 @@ def test_pickled_copies_read_their_own_rows(csv):
 
     assert_array_equal(copy(KAGGLE).take(np.array([3, 1])).images, IMAGES[[3, 1]])
     assert copy(PEOPLE).take(np.array([2, 0]))["name"] == ["Ann", "Zoë"]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ('n\tt\n1\t"Hi" he said\n2\t"b\n', {}, {"n": [1, 2], "t": ['"Hi" he said', '"b']}),
+        ('n\tt\n1\t"a\nb"\n2\t5" tall\n', {}, {"n": [1, 2], "t": ["a\nb", '5" tall']}),
+        ("word\napple\nword\npear\n", {}, {"word": ["apple", "word", "pear"]}),
+        ('temp\n1.5\n""\n3.5\n\n', {"record_defaults": "0"}, {"temp": [1.5, 0, 3.5]}),
+        (
+            "ann,,\nbob,,\ncy,x,y\n",
+            {"header": False},
+            {
+                "column_0": ["ann", "bob", "cy"],
+                "column_1": ["", "", "x"],
+                "column_2": ["", "", "y"],
+            },
+        ),
+        ("price\n1,5\n2,25\n", {"delimiter": ";"}, {"price": [1.5, 2.25]}),
+        (
+            "1,A; b\n0,C; d\n",
+            {"delimiter": ","},
+            {"column_0": [1, 0], "column_1": ["A; b", "C; d"]},
+        ),
+        ("1,5;2\n2,5;3\n", {}, {"column_0": [1.5, 2.5], "column_1": [2, 3]}),
+        ("time\n1600000100.0\n", {}, {"time": [1600000100]}),
+        ("code\n1234\n12E3\n", {}, {"code": ["1234", "12E3"]}),
+        ("x\n0.5\n12E3\n", {}, {"x": [0.5, 12000]}),
+        (",score\n90210,1\n10001,2\n", {}, {"column_0": [90210, 10001], "score": [1, 2]}),
+        ("t\n" + "a" * 253 + "\nmustard\n", {}, {"t": ["a" * 253, "mustard"]}),
+        ("t\né€\n".encode("cp1252"), {"text_encoding": "windows-1252"}, {"t": ["é€"]}),
+    ],
+)
+def test_rows_and_values_stay_as_written(csv, convert, content, options, expected):
+    assert lists(convert(csv(content), **options)["train"]) == expected
+
+
+def test_summary_counts_what_was_skipped(csv, convert):
+    notes = convert(csv("Title\nMore\n,a,b\n0,1,2\n\n,,\n,a,b\n1,3,4\n")).notes
+
+    for part in ("title lines", ": 2 ('Title')", "blank rows", "repeats of the", "row numbers"):
+        assert part in notes
+
+
+def test_pixels_in_one_cell_are_images_in_the_split_that_their_row_names(csv, convert, refused):
+    rows = [
+        ["emotion", "pixels", "Usage"],
+        [3, "1 2 3 4", "Training"],
+        [5, "5 6 7 8", "PrivateTest"],
+    ]
+
+    converted = convert(csv(rows), shape="2x2")
+
+    assert converted["train"]["image_raw"].ravel().tolist() == [1, 2, 3, 4]
+    assert converted["test"]["label"].tolist() == [5]
+    refused(csv([*rows, [1, "1 2 3", "Training"]]), "line 4", "4 pixels", shape="2x2")
+
+
+def test_quoted_cells_survive_any_cut_into_blocks(monkeypatch):
+    content = b'a,b\r\n1, "x, ""y"",\r\nz" \r\n' + b'2,""\r\n3,w\r\n' * 3
+    for size in range(2, 60, 2):
+        monkeypatch.setattr(limits, "BLOCK_BYTES", size)
+        columns, _ = csv_text.read_text_columns(content, "t", delimiter=",")
+        assert columns["b"] == ['x, "y",\r\nz', *["", "w"] * 3]
+
+
+def test_label_lists_without_a_header_keep_their_first_row():
+    for content in (b"a.JPEG\tn01\t0\t32\nb.JPEG\tn02\t5\t7\n", b"a.JPEG,n01\nb.JPEG,n02\n"):
+        assert csv_text.read_text_columns(content, "t")[0]["column_1"] == ["n01", "n02"]

@@ -1,169 +1,295 @@
 """CSV files with an image on each row, as MNIST circulates."""
 
-import io
+import contextlib
+import copy
+import itertools
+import math
 import os
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv as arrow_csv
+import pyarrow.compute as pc
 
-from tfrecord_mnist import limits, storage
+from tfrecord_mnist import limits
+from tfrecord_mnist.errors import DataError, first_few
+from tfrecord_mnist.format import arrow
+from tfrecord_mnist.format.schema import LABEL_NAMES
+from tfrecord_mnist.format.strings import Strings
+from tfrecord_mnist.images.shapes import flat_image_shape
 from tfrecord_mnist.parallel import Progress, in_order
-from tfrecord_mnist.sources import base, content, csv_layout, csv_text, well_known
-from tfrecord_mnist.store import scanning
+from tfrecord_mnist.sources import base, well_known
+from tfrecord_mnist.sources.csv_parsing import Rows, flat_cells
+from tfrecord_mnist.sources.csv_table import Cell, judge
+from tfrecord_mnist.sources.csv_text import UNNAMED, Table, counts_up
+from tfrecord_mnist.sources.spooling import SpooledRows
+from tfrecord_mnist.store import class_maps
+from tfrecord_mnist.store.names import SPLIT_WORDS, TEST, VALIDATION
+
+_PIXEL_NAME = re.compile(r"(?:pixels?|pix|px)[ _.]?([0-9]{1,9})|([0-9]{1,9})x([0-9]{1,9})")
+# Names that only number the columns.
+_NUMBER_NAME = re.compile(r"[a-z_ .]{0,8}[0-9]+|")
+_ID_NAMES = ("id", "imageid", "image_id", "index", "unnamed: 0", "#", "row")
+_LABEL_NAMES = (*LABEL_NAMES, "class", "digit", "category")
+_SPLIT_NAMES = ("usage", "split")
+_SPLITS = {**SPLIT_WORDS, "publictest": VALIDATION, "privatetest": TEST}  # As FER-2013 has them.
+# No set has this many classes with one example each, in order.
+_LEAST_COUNTED_ROWS = 64
+# Fewer columns named like pixels, if they make no square, are features that happen to be.
+_MANY_PIXELS = 64
+_PROBE_ROWS = 300
+_OR_TABLE = "Correct it, or keep each column as it is with as_table."
 
 
-def _chunks(table: csv_text.Table) -> Iterator[tuple[bytes, int]]:
-    """Yields the data as blocks of whole lines, each with the number of lines before it."""
-    line, rest = table.sample[0].line - 1, b""
-    with content.opened(table.path) as stream:
-        stream.read(table.sample[0].start)
-        while more := stream.read(limits.BLOCK_BYTES // 2):
-            data = rest + more
-            end = b"\n" if b"\n" in data else b"\r"
-            cut = data.rfind(end, 0, len(data) - (end == b"\r")) + 1
-            chunk, rest = data[:cut], data[cut:]
-            if len(rest) > csv_text.MOST_LINE_BYTES:
-                break  # Reading it as a row says what is wrong.
-            if chunk:
-                yield chunk, line
-                line += chunk.count(end)
-    if rest:
-        yield rest, line
+class Layout(NamedTuple):
+    """Where a row keeps its pixels, in their order or all in one cell, and its label if any."""
+
+    pixels: list[int]
+    label: int | None
+    shape: tuple[int, ...]
 
 
-class Pixels(base.Labelled):
-    """The images of one file, parsed once into a temporary file.
+def _label_end(table: Table, first: int) -> int:
+    """Returns the end column whose values are unlike its neighbour's, as a pixel's are not."""
+    last = len(table.names) - 1
 
-    Attributes:
-        labels: Numbers, or names that the caller numbers once it has seen those of all splits.
-        transposed: Whether the file's name says that it is part of EMNIST.
-    """
+    def unlikeness(rows: Rows, *places: int) -> float:
+        """Kolmogorov's distance, from 0 to 1; or 2 for class names."""
+        forms, values = judge(pa.concat_arrays([table.cells(rows, [at]) for at in places]))
+        x, y = np.sort(values.reshape(2, -1))
+        gap = np.abs(x.searchsorted(values, "right") - y.searchsorted(values, "right")).max()
+        return 2 if forms.max() >= Cell.MISSING else gap / len(x)
 
-    def __init__(
-        self, table: csv_text.Table, columns: csv_layout.Columns, progress: Progress
-    ) -> None:
-        self._table, self._columns = table, columns
-        self._stamp, self._spool = storage.stamp(table.path), storage.Spool()
-        self.example_bytes = len(columns.pixels)
-        self.transposed = well_known.emnist_part(os.path.basename(table.path)) is not None
-        cells = self._parse_all(progress)
-        self._count = self._spool.size // self.example_bytes
-        self.labels = None if columns.label is None else self._as_labels(cells, columns.label)
-
-    def _by_arrow(self, chunk: bytes, kind: pa.DataType) -> tuple[np.ndarray, list[str]] | None:
-        """Parses a chunk in which every line is a full row of numbers of that type."""
-        pixels, label = list(map(str, self._columns.pixels)), self._columns.label
-        width = len(self._table.names)
-        trailing = (
-            chunk[: 2**16]
-            .partition(b"\n")[0]
-            .rstrip(b"\r")
-            .endswith(self._table.delimiter.encode())
-        )
-        types = dict.fromkeys(pixels, kind)
-        types |= {} if label is None else {str(label): pa.string()}
-        types |= {str(width): pa.null()} if trailing else {}
-        try:
-            parsed = arrow_csv.read_csv(
-                pa.py_buffer(chunk),
-                arrow_csv.ReadOptions(
-                    column_names=list(map(str, range(width + trailing))),
-                    use_threads=False,
-                    block_size=len(chunk) + 1,
-                ),
-                arrow_csv.ParseOptions(delimiter=self._table.delimiter),
-                arrow_csv.ConvertOptions(
-                    column_types=types, include_columns=list(types), null_values=[""]
-                ),
-            )
-            [batch] = parsed.select(pixels).combine_chunks().to_batches()
-            values = np.asarray(batch.to_tensor())
-        except (pa.ArrowException, ValueError):
-            return None
-        if kind != pa.uint8() and not _is_pixel(values).all():
-            return None
-        labels = [] if label is None else parsed[str(label)].to_pylist()
-        return values.astype(np.uint8, copy=False), list(map(str.strip, labels))
-
-    def _by_row(self, chunk: bytes, line: int) -> tuple[np.ndarray, list[str]]:
-        """Parses a chunk that has blank rows, or an error to be put in words."""
-        table, places, label = self._table, self._columns.pixels, self._columns.label
-        images, labels = [], []
-        rows = csv_text.rows_of(io.BytesIO(chunk), table.path, table.delimiter, line)
-        for row in table.checked(rows):
-            cells = [row.cells[place] for place in places]
-            try:
-                values = np.array(cells, float)
-            except ValueError:
-                values = np.array(list(map(_value, cells)))
-            if not (sound := _is_pixel(values)).all():
-                index = int(sound.argmin())
-                raise table.error(
-                    row.line,
-                    f"cell {places[index] + 1} holds {cells[index][:40]!r}, but a pixel is a whole "
-                    "number from 0 to 255. Correct it, or keep each column as it is with as_table.",
+    for block in table.blocks():
+        for start in range(0, len(block.texts), _PROBE_ROWS):
+            rows = block.part(slice(start, start + _PROBE_ROWS))
+            front, back = unlikeness(rows, first, first + 1), unlikeness(rows, last, last - 1)
+            if front < 0.2 > back:
+                continue  # So far all labels are 0, like the corners.
+            if 1.5 * front >= back > front and len(rows.texts) >= 20:
+                raise DataError(
+                    f"In {table.path}, either the first or the last column could be the label. "
+                    "Say which with label_column=first or label_column=last."
                 )
-            images.append(values)
-            labels += [] if label is None else [row.cells[label]]
-        return np.array(images, np.uint8), labels
+            return last if back > 1.5 * front else first
+    return first
 
-    def _parse(self, chunk: bytes, line: int) -> tuple[np.ndarray, list[str], int]:
-        parsed = self._by_arrow(chunk, pa.uint8()) or self._by_arrow(chunk, pa.float64())
-        return *(parsed or self._by_row(chunk, line)), len(chunk)
 
-    def _parse_all(self, progress: Progress) -> np.ndarray:
-        labels, done = [], 0
-        with ThreadPoolExecutor(count := min(limits.cores(), 8)) as threads:
-            chunks = _chunks(self._table)
-            for images, cells, size in in_order(threads, self._parse, chunks, count):
-                self._spool.append(images.tobytes())
-                labels.append(np.array([cell[:256] for cell in cells], str))
-                done += size
-                progress(done, max(done, self._stamp[0]))
-        if storage.stamp(self._table.path) != self._stamp:
-            raise scanning.changed(self._table.path)
-        return np.concatenate(labels)
-
-    def _as_labels(self, cells: np.ndarray, column: int) -> np.ndarray:
-        """Returns whole numbers if most cells are numbers, and else class names."""
-        distinct, which = np.unique(cells, return_inverse=True)
-        values = np.array(list(map(_value, distinct.tolist())))
-        numeric = np.isfinite(values)[which].mean() > 0.5
-        sound = (
-            (np.abs(values) < 2**53) & (values == np.rint(values)) if numeric else distinct != ""
+def _by_names(table: Table, shape: tuple[int, ...], label: int | None, first: int) -> Layout | None:
+    """Finds columns named like pixel0 or 1x1, in whatever order; or one that holds all pixels."""
+    numbers = {
+        place: tuple(int(part) for part in match.groups() if part)
+        for place, name in enumerate(table.names)
+        if (match := _PIXEL_NAME.fullmatch(name)) and place != label
+    }
+    pixels = sorted(numbers, key=numbers.__getitem__)
+    if pixels and not shape and len(last := numbers[pixels[-1]]) == 2:
+        shape = last if math.prod(last) == len(pixels) else ()
+    found = flat_image_shape(len(pixels), shape, least=4)
+    if not found and len(pixels) >= _MANY_PIXELS:
+        raise DataError(
+            f"{table.path} has {len(pixels):,} columns of pixels, which fill no "
+            f"{'image of that shape' if shape else 'square'}. Give the images' shape, or keep a "
+            "feature per column with as_table."
         )
-        if not sound.all():
-            bad = set(distinct[~sound].tolist())
-            row = next(row for row in self._table.rows() if row.cells[column][:256] in bad)
-            raise self._table.error(
-                row.line,
-                f"the label is {row.cells[column][:40]!r}, but labels must be all whole numbers or "
-                "all names. Correct it, or keep each column as it is with as_table.",
+    if len(table.names) - first > 2 * len(pixels):
+        found = None
+    for place, cell in enumerate(table.sample[0] if not found else ()):
+        if " " in cell and (shape or table.names[place] == "pixels") and not found:
+            pixels, found = [place], flat_image_shape(len(cell.split()), shape)
+    if found and label is None:
+        unlike = (*_ID_NAMES, *_SPLIT_NAMES)
+        others = sorted(set(range(first, len(table.names))) - set(pixels))
+        others = [place for place in others if table.names[place] not in unlike]
+        others = [place for place in others if table.names[place] in _LABEL_NAMES] or others
+        if len(others) > 1:
+            raise DataError(
+                f"In {table.path}, any of {first_few(table.names[i] for i in others)} could be "
+                "the label. Say which with label_column, or keep them all with as_table."
             )
-        return values.astype(np.int64)[which] if numeric else cells
-
-    def __len__(self) -> int:
-        return self._count
-
-    def take(self, rows: np.ndarray) -> base.Images:
-        if not self._spool.size:  # This is a copy, in another process.
-            self._parse_all(lambda done, total: None)
-        size = self.example_bytes
-        data = self._spool.read(rows * size, np.full(len(rows), size))
-        images = np.frombuffer(data, np.uint8).reshape(-1, *self._columns.shape)
-        labels = None if self.labels is None else self.labels[rows]
-        return base.Images(images.swapaxes(1, 2) if self.transposed else images, labels)
+        label = next(iter(others), None)
+    return Layout(pixels, label, found) if found else None
 
 
-def _value(cell: str) -> float:
-    """Returns a cell's number, or NaN. A comma before three digits may not be a decimal mark."""
-    clear = csv_text.is_number(cell) and not re.search(",[0-9]{3}$", cell)
-    return float(cell.replace(",", ".")) if clear else np.nan
+def _by_count(table: Table, shape: tuple[int, ...], label: int | None, first: int) -> Layout | None:
+    """Finds as many nameless or numbered columns as an image has, beside at most a label."""
+    places = range(first, len(table.names))
+
+    def fitting(label: int | None) -> Layout | None:
+        pixels = [place for place in places if place != label]
+        found = flat_image_shape(len(pixels), shape)
+        return Layout(pixels, label, found) if found else None
+
+    worded = [place for place in places if not _NUMBER_NAME.fullmatch(table.names[place])]
+    if label is not None or len(worded) == 1:
+        return fitting(worded[0] if label is None else label)
+    if worded and not shape:
+        return None
+    return fitting(None) or (fitting(first) and fitting(_label_end(table, first)))
+
+
+def find_layout(table: Table, shape: tuple[int, ...], label_column: str | None) -> Layout | None:
+    """Returns where the image is; None for any other table."""
+    name, cells = table.names[0], table.column(0)
+    firsts = [int(name in _ID_NAMES)]
+    if table.has_header and name in UNNAMED:
+        firsts = [int(all(map(str.isdigit, cells)) and len(set(cells)) == len(cells))]
+    elif not table.has_header and counts_up(cells):
+        firsts = [1, 0] if len(cells) >= _LEAST_COUNTED_ROWS else [0, 1]
+    for first, find in itertools.product(firsts, [_by_names, _by_count]):
+        places = {"first": first, "last": len(table.names) - 1}
+        places |= {name: place for place, name in enumerate(table.names) if name}
+        label = places.get((label_column or "").lower())
+        if label_column and label is None:
+            raise DataError(
+                f"{table.path} has no column {label_column!r}. Give a name, 'first' or 'last'."
+            )
+        if found := find(table, shape, label, first):
+            return found
+    return None
 
 
 def _is_pixel(values: np.ndarray) -> np.ndarray:
     return (values >= 0) & (values <= 255) & (values == np.rint(values))
+
+
+def _numbers(cells: pa.Array) -> np.ndarray:
+    """Returns each cell's number, or NaN. A comma before three digits may be no decimal mark."""
+    forms, values = judge(cells)
+    return np.where((forms < Cell.MISSING) & (forms != Cell.THOUSANDS_OR_DECIMAL), values, np.nan)
+
+
+class _Pixels(base.Labelled):
+    """The images of one file, parsed once into a temporary file.
+
+    Attributes:
+        labels: Numbers, or names that the caller numbers once it has seen those of all splits.
+        texts: By place, the cells of the label's column, and of one that names each row's split.
+    """
+
+    def __init__(self, table: Table, layout: Layout, progress: Progress) -> None:
+        self._table, self._layout, self._rows = table, layout, SpooledRows([table.path])
+        self.example_bytes = math.prod(layout.shape)
+        self.transposed = well_known.emnist_part(os.path.basename(table.path)) is not None
+        others = [place for place, name in enumerate(table.names) if name in _SPLIT_NAMES]
+        self._others = list(dict.fromkeys([layout.label] * (layout.label is not None) + others))
+        lines, texts, done = [], [], 0
+        for rows, images, cells in self._parsed():
+            self._rows.append(images)
+            lines.append(rows.lines)
+            texts.append(np.array([cell[:256] for cell in cells], str).reshape(-1, len(images)))
+            done += sum(map(len, rows.texts))
+            progress(done, max(done, self._rows.source_bytes))
+        self._rows.check_unchanged()
+        self.texts = dict(zip(self._others, np.concatenate(texts, axis=1), strict=True))
+        self._own, self.labels = np.arange(len(self._rows)), None
+        if layout.label is not None:
+            self.labels = self._as_labels(self.texts[layout.label], np.concatenate(lines))
+
+    def _from_text(self, rows: Rows) -> np.ndarray:
+        """Returns pixels however they are written, or puts an error in words."""
+        places, count = self._layout.pixels, len(rows.texts)
+        cells = self._table.cells(rows, places)
+        order = np.arange(len(cells)).reshape(-1, count).T
+        if len(places) < self.example_bytes:
+            lists = pc.ascii_split_whitespace(cells)
+            if (wrong := arrow.numbers(pc.list_value_length(lists)) != self.example_bytes).any():
+                problem = f"the image does not have {self.example_bytes:,} pixels. {_OR_TABLE}"
+                raise self._table.error(rows.lines[wrong.argmax()], problem)
+            cells, order = lists.flatten(), np.arange(count * self.example_bytes).reshape(count, -1)
+        if not (sound := _is_pixel(values := _numbers(cells)[order])).all():
+            row, at = np.argwhere(~sound)[0]
+            raise self._table.error(
+                rows.lines[row],
+                f"cell {places[at % len(places)] + 1} holds {cells[order[row, at]].as_py()[:40]!r},"
+                f" but a pixel is a whole number from 0 to 255. {_OR_TABLE}",
+            )
+        return values
+
+    def _parse(self, rows: Rows) -> tuple[Rows, Strings, list[str]]:
+        pixels, others = self._layout.pixels, dict.fromkeys(self._others, pa.string())
+        for kind in (pa.uint8(), pa.float64()):
+            with contextlib.suppress(pa.ArrowInvalid):
+                batch = self._table.parse(rows, others | dict.fromkeys(pixels, kind))
+                values = np.asarray(batch.select(list(map(str, pixels))).to_tensor())
+                if len(pixels) == self.example_bytes and (
+                    kind == pa.uint8() or _is_pixel(values).all()
+                ):
+                    break
+        else:
+            values, batch = self._from_text(rows), others and self._table.parse(rows, others)
+        cells = flat_cells(batch.select(range(len(others)))).to_pylist() if others else []
+        sizes = np.full(len(values), self.example_bytes)
+        return rows, Strings.cut(values.astype(np.uint8, copy=False), sizes), cells
+
+    def _parsed(self) -> Iterator[tuple[Rows, Strings, list[str]]]:
+        with ThreadPoolExecutor(count := min(limits.cores(), 8)) as threads:
+            yield from in_order(threads, self._parse, zip(self._table.blocks()), count)
+
+    def _as_labels(self, cells: np.ndarray, lines: np.ndarray) -> np.ndarray:
+        """Returns whole numbers if most cells are numbers, and else class names."""
+        values = _numbers(arrow.array(cells.tolist()))
+        numeric = np.isfinite(values).mean() > 0.5
+        sound = (np.abs(values) < 2**53) & (values == np.rint(values)) if numeric else cells != ""
+        if not sound.all():
+            raise self._table.error(
+                lines[sound.argmin()],
+                f"the label is {str(cells[sound.argmin()])[:40]!r}, but labels must be all whole "
+                f"numbers or all names. {_OR_TABLE}",
+            )
+        return values.astype(np.int64) if numeric else cells
+
+    def part(self, chosen: np.ndarray) -> "_Pixels":
+        part = copy.copy(self)
+        part._own, part.labels = (
+            self._own[chosen],
+            None if self.labels is None else self.labels[chosen],
+        )
+        return part
+
+    def __len__(self) -> int:
+        return len(self._own)
+
+    def take(self, rows: np.ndarray) -> base.Images:
+        if self._rows.lost:  # This is a copy, in another process.
+            self._rows.refill(images for _, images, _ in self._parsed())
+        images = self._rows.take(self._own[rows]).data.reshape(-1, *self._layout.shape)
+        labels = None if self.labels is None else self.labels[rows]
+        return base.Images(images.swapaxes(1, 2) if self.transposed else images, labels)
+
+
+def open_images(
+    tables: dict[str, Table], layouts: dict[str, Layout], request: base.Request
+) -> base.Source:
+    splits, notes, file_names = {}, [], {}
+    for name, table in tables.items():
+        (pixels, label, _), path = layouts[name], table.path
+        whole = _Pixels(table, layouts[name], request.progress)
+        used, parts = {label, *pixels}, {name: whole}
+        for place in whole.texts.keys() - used if len(tables) == 1 else ():
+            named = np.array([_SPLITS.get(cell.lower(), "") for cell in whole.texts[place]])
+            if "" not in named:
+                parts = {str(each): whole.part(named == each) for each in np.unique(named)}
+                notes.append(f"Took each row's split from the column {table.names[place]!r}.")
+                used.add(place)
+        splits |= parts
+        file_names |= dict.fromkeys(parts, os.path.basename(path))
+        notes += table.notes
+        if label is None:
+            notes.append(f"{path} has no labels.")
+        elif not table.names[label] or table.names[label].isdigit():
+            end = "first" if label < pixels[0] else "last"
+            notes.append(f"Took the {end} column of {path} as the label.")
+        if unused := [each or str(i + 1) for i, each in enumerate(table.names) if i not in used]:
+            notes.append(f"Skipped these columns of {path}: {first_few(unused)}.")
+        if whole.transposed:
+            notes.append(f"{path} is part of EMNIST, so its images were turned upright.")
+    written = {name: split.labels for name, split in splits.items() if split.labels is not None}
+    labels, class_names = class_maps.number_labels(written)
+    for name, split in splits.items():
+        split.labels = labels.get(name)
+        class_names = class_names or well_known.recognised(file_names[name], split.labels)
+    return base.Source(f"the images in {request.name}", dict(splits), class_names, notes)

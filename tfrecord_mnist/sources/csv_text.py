@@ -1,245 +1,316 @@
-"""The rows of a CSV file as people save it: its delimiter, title lines, header and blank rows."""
+"""A table as people save it. Its first rows settle the delimiter, the titles and the header."""
 
 import collections
-import contextlib
-import csv
 import io
 import itertools
+import os
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
-from tfrecord_mnist.errors import DataError
-from tfrecord_mnist.sources import content
+import numpy as np
+import pyarrow as pa
 
-NUMBER = r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)"
+from tfrecord_mnist import limits
+from tfrecord_mnist.errors import DataError, flag
+from tfrecord_mnist.format import signatures
+from tfrecord_mnist.images.suffixes import is_picture_name
+from tfrecord_mnist.sources import content as files
+from tfrecord_mnist.sources.csv_parsing import Dialect, Rows, decoded, flat_cells
+
+NUMBER = r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)"
 # What R, spreadsheets and databases write in place of a number.
 MISSING = (
     *("", "na", "n/a", "null", "none", "?", "-", "\\n"),
     *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 )
-MOST_LINE_BYTES = 2**26
-# In order of preference: a comma may also be a decimal mark, or part of a sentence.
-_DELIMITERS = "\t;|,"
-_SAMPLE_ROWS, _SAMPLE_BYTES = 100, 2**22
-_BOM = "\ufeff"
-_NUMBER = re.compile(NUMBER.replace(r"\.", "[.,]"), re.IGNORECASE)
+# What pandas and R call the row numbers that they add.
+UNNAMED = ("", "unnamed: 0")
+is_number = re.compile(NUMBER.replace(r"\.", "[.,]"), re.IGNORECASE).fullmatch
+_SAMPLE_ROWS = 100
+_SAY_WHICH = "Say which with header=True (--header) or header=False (--no-header)."
 
 
-class Row(NamedTuple):
-    """A row's first line, counted from 1; where its bytes start and stop; its cells, stripped."""
-
-    line: int
-    start: int
-    stop: int
-    cells: list[str]
+def counts_up(cells: Sequence[str], first: Iterable[int] = (0, 1)) -> bool:
+    return any(list(cells) == list(map(str, range(at, at + len(cells)))) for at in first)
 
 
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell) is not None
-
-
-def parse(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
-    unmarked = (line.removeprefix(_BOM) for line in lines)
-    for cells in csv.reader(unmarked, delimiter=delimiter, skipinitialspace=True, strict=True):
-        yield list(map(str.strip, cells))
-
-
-def rows_of(stream: BinaryIO, path: str, delimiter: str, line: int = 0) -> Iterator[Row]:
-    """Yields every row that is not blank. `line` lines come before the stream."""
-    text = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
-    at = 0
-
-    def lines() -> Iterator[str]:
-        nonlocal at, line
-        while each := text.readline(MOST_LINE_BYTES):
-            line += 1
-            if len(each) == MOST_LINE_BYTES:
-                raise csv.Error(f"it is past the limit of {MOST_LINE_BYTES:,} characters")
-            if "\0" in each:
-                raise UnicodeError
-            at += len(each.encode())
-            yield each
-
-    first, start = line + 1, 0
-    try:
-        for cells in parse(lines(), delimiter):
-            if any(cells):
-                yield Row(first, start, at, cells)
-            first, start = line + 1, at
-    except UnicodeError:
-        raise DataError(
-            f"{path}, line {line:,}, is not UTF-8 or has a NUL. Save the file as CSV in UTF-8."
-        ) from None
-    except csv.Error as error:
-        raise DataError(
-            f"{path}, line {first:,}, is not sound CSV ({error}). Check its quotation marks."
-        ) from None
-
-
-def _sample(path: str, delimiter: str) -> list[Row]:
-    rows: list[Row] = []
-    # Under the wrong delimiter quotes look unsound; under the right one, the error comes again.
-    with content.opened(path) as stream, contextlib.suppress(DataError):
-        for row in itertools.islice(rows_of(stream, path, delimiter), _SAMPLE_ROWS):
-            rows.append(row)
-            if row.stop > _SAMPLE_BYTES and len(rows) > 3:
-                break
-    return rows
-
-
-def _usual_width(rows: list[Row]) -> tuple[int, int]:
+def _usual(widths: Iterable[int]) -> tuple[int, int]:
     """Returns the commonest number of cells, and how many rows have it."""
-    counts = collections.Counter(len(row.cells) for row in rows)
-    return max(counts.items(), key=lambda item: item[::-1], default=(0, 0))
+    return max(collections.Counter(widths).items(), key=lambda item: item[::-1], default=(0, 0))
 
 
-def _delimited(path: str) -> tuple[str, list[Row]]:
-    """Returns the delimiter that splits the most rows alike, and the first rows under it."""
-    samples = {delimiter: _sample(path, delimiter) for delimiter in _DELIMITERS}
-
-    def agreement(delimiter: str) -> int:
-        width, rows = _usual_width(samples[delimiter])
-        return rows if width > 1 else 0
-
-    best = max(_DELIMITERS, key=agreement)
-    if agreement(best):
-        return best, samples[best]
-    spaced = _sample(path, " ")  # As np.savetxt writes numbers.
-    if _usual_width(spaced)[0] > 1 and all(map(is_number, filter(None, spaced[-1].cells))):
-        return " ", spaced
-    return ",", samples[","]
-
-
-def _filled(cells: list[str]) -> int:
+def _filled(cells: Sequence[str]) -> int:
     """Returns the number of cells up to the last one that is not empty."""
-    return next(len(cells) - back for back, cell in enumerate(reversed(cells)) if cell)
+    return next((len(cells) - back for back, cell in enumerate(reversed(cells)) if cell), 0)
 
 
-def _count_titles(rows: list[Row]) -> int:
-    """Returns how many rows stand above the table: text in the first cells and none after."""
-    width = _usual_width(rows)[0]
-    for count, row in enumerate(rows[:-1]):
-        cells, below = row.cells, max(_filled(each.cells) for each in rows[count + 1 :])
-        brief = _filled(cells) == 1 and below > 1
-        narrow = len(cells) < width - 1 and _filled(cells) <= max(2, width // 2)
-        padded = _filled(cells) == 2 and below > 4
-        if not (brief or narrow or padded) or not cells[0] or is_number(cells[0]):
-            return count
-    return 0
+def _dialect(lines: list[bytes], name: str, delimiter: str | None) -> Dialect:
+    """Returns the one under which most of these lines split alike, unless another does as well."""
+    head, scores = b"\n".join(lines) + b"\n", {}
+    for dialect in [*map(Dialect, delimiter or "\t;|,"), Dialect("\t", quoted=False)]:
+        rows = [row for row in dialect.split(head) if dialect.is_sound(row)]
+        width, count = _usual(map(dialect.width, rows))
+        scores[dialect] = count * (width > 1)
+    # Many files with tabs know no quoting. That shows where it cannot be followed.
+    bare = scores.pop(Dialect("\t", quoted=False)) == len(lines) and delimiter in (None, "\t")
+    if bare and not Dialect("\t").is_sound(Dialect("\t").split(head)[-1]):
+        return Dialect("\t", quoted=False)
+    best = [each.delimiter for each in scores if scores[each] == max(scores.values())]
+    if delimiter or best[0] == "\t" * any(scores.values()):
+        return Dialect(best[0])
+    texts = [line.decode() for line in lines]
+    if not any(scores.values()):
+        spaced = len(last := texts[-1].split()) > 1 and all(map(is_number, last))  # np.savetxt.
+        return Dialect(" " if spaced else "\t" if ".tsv" in os.path.basename(name) else ",")
+    cells = (cell.strip(' "') for text in texts for cell in text.split(best[0]))
+    if best[1:] == [","] and all(is_number(cell) for cell in cells if "," in cell):
+        best.pop()
+    # Under one name, commas may be decimal marks or punctuation.
+    one_cell = rf"[+-]?[0-9]+(,[0-9]+)?|[^\d{best[0]}]+([{best[0]}] [^\d{best[0]}]+)*"
+    if best[0] not in texts[0] and all(re.fullmatch(one_cell, text) for text in texts[1:]):
+        best.append("|" if best[0] == ";" else ";")
+    if len(best) > 1:
+        raise DataError(
+            f"In {name}, {best[0]!r} may part the cells, or belong to them. Say what parts them: "
+            f"--delimiter '{best[0]}' or --delimiter '{best[1]}'."
+        )
+    return Dialect(best[0])
 
 
-def counts_up(cells: list[str], first: Iterable[int] = (0, 1)) -> bool:
-    return any(cells == list(map(str, range(start, start + len(cells)))) for start in first)
+def _above_numbers(rows: list[list[str]]) -> dict[int, str]:
+    """Returns, by place, those cells of the first row that have only numbers and gaps below."""
+    found, others = {}, [row for row in rows[1:] if row != rows[0]]
+    for place, cell in enumerate(rows[0]):
+        below = [row[place] for row in others if row[place].lower() not in MISSING]
+        if below and all(map(is_number, below)):
+            found[place] = cell.lower()
+    return found
 
 
-def _is_header(path: str, rows: list[Row]) -> bool:
-    first, numbers = rows[0].cells, [cell for cell in rows[0].cells if is_number(cell)]
-    if not numbers:
-        return True
-    if len(set(numbers)) < len(numbers):
+def _is_header(rows: list[list[str]]) -> bool | None:
+    """Returns None if the first row could be either."""
+    first, numbers = rows[0], [cell for cell in rows[0] if is_number(cell)]
+    if len(set(numbers)) < len(numbers) or any(map(is_picture_name, first)):
         return False
-    for index, cell in enumerate(first):
-        below = [row.cells[index] for row in rows[1:] if index < len(row.cells)]
-        worded = cell.lower() not in MISSING and not is_number(cell)
-        if worded and below and all(map(is_number, below)):
-            return True
-    # pandas numbers unnamed columns, and tables of years name theirs by number.
-    if counts_up(numbers) and len(numbers) >= 8:
+    above = _above_numbers(rows)
+    if any(cell not in MISSING and not is_number(cell) for cell in above.values()):
+        return True
+    if not numbers:
+        others = (zip(first, row, strict=True) for row in rows[1:] if row != first)
+        recurs = any(a and a == b for pairs in others for a, b in pairs)
+        return None if recurs or any(place or cell for place, cell in above.items()) else True
+    if counts_up(numbers) and len(numbers) >= 8:  # pandas numbers unnamed columns.
         return True
     years = len(numbers) > 1 and counts_up(numbers, range(1900, 2100))
-    if years or (len(numbers) > 2 and counts_up(numbers, [0])):
-        raise DataError(
-            f"{path}, line {rows[0].line:,}, could be a header or data. Say which with "
-            "header=True (--header) or header=False (--no-header)."
-        )
-    return False
+    return None if years or (len(numbers) > 2 and counts_up(numbers, [0])) else False
 
 
-@dataclass(frozen=True)
+def _count_titles(rows: list[list[str]], widths: list[int]) -> int:
+    """Returns how many rows at the top have text in their first cells, and none after."""
+    width, filled = _usual(widths)[0], list(map(_filled, rows))
+    for count, cells in enumerate(rows[:-1]):
+        below = max(filled[count + 1 :])
+        brief = (filled[count] == 1 and below > 1) or (filled[count] == 2 and below > 4)
+        narrow = widths[count] < width - 1 and filled[count] <= max(2, width // 2)
+        if not (brief or narrow) or not cells[0] or is_number(cells[0]):
+            return count
+    return len(rows) - 1
+
+
 class Table:
-    """How a file is laid out.
+    """A file's rows of data.
 
     Attributes:
-        path: Absolute.
-        delimiter: Between cells.
+        path: Of the file; or only its name for messages, if its `data` is given.
         names: Of the columns, in lower case; "" where there is none.
-        header: The cells of the header row, if there is one.
-        sample: The first rows of data.
-        notes: On what was skipped.
+        sample: The cells of the first rows.
+        notes: On what was skipped; whole once `blocks` has run to its end.
     """
 
-    path: str
-    delimiter: str
-    names: list[str]
-    header: list[str] | None
-    sample: list[Row]
-    notes: list[str]
+    def __init__(
+        self,
+        path: str,
+        header: bool | None = None,
+        delimiter: str | None = None,
+        text_encoding: str | None = None,
+        data: bytes | None = None,
+    ) -> None:
+        delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(str(delimiter), delimiter)
+        if delimiter is not None and not re.fullmatch(r"[\t !#-~]", str(delimiter)):
+            raise ValueError(f"delimiter must be one character, tab or space; not {delimiter!r}.")
+        self.path, self._text_encoding, self._data = path, text_encoding, data
+        # Up front, since an error page would parse as a table.
+        signatures.refuse_unreadable(path, files.head_of(path) if data is None else data)
+        head = b""
+        for text in self._texts():
+            head += text.encode()
+            if len(lines := head.splitlines()[:-1]) > 4 or len(head) > limits.MAX_LINE_BYTES:
+                break
+        else:
+            lines = head.splitlines()
+        lines = list(itertools.islice(filter(bytes.strip, lines), _SAMPLE_ROWS))
+        self._dialect = _dialect(lines or [b""], path, delimiter and str(delimiter))
+        self._padding = b' \t\r\n"' + self._dialect.delimiter.encode()
+        self._first_line, self._header, self._keeps_blanks = 0, b"", False
+        self.names: list[str] = []
+        self._titles: list[str] = []
+        self._settle(flag("header", header, optional=True))
+
+    def _texts(self) -> Iterator[str]:
+        with files.opened(self.path) if self._data is None else io.BytesIO(self._data) as stream:
+            parts = iter(lambda: stream.read(limits.BLOCK_BYTES // 2), b"")
+            yield from decoded(parts, self.path, self._text_encoding)
+
+    def _first_rows(self) -> tuple[Rows, list[int], list[list[str]]]:
+        """Returns them, the width of each, and their cells, filled up to one width."""
+        lines, texts, widths = [], [], []
+        for line, text in (row for rows in self.blocks() for row in zip(*rows, strict=True)):
+            lines.append(line)
+            texts.append(text)
+            widths.append(self._dialect.width(text))
+            if widths[-1] > limits.MAX_COLUMNS:
+                raise self.error(line, f"it is past the limit of {limits.MAX_COLUMNS:,} cells.")
+            large = max(len(texts) * max(widths), sum(map(len, texts))) > limits.BLOCK_BYTES
+            if len(texts) == _SAMPLE_ROWS or (large and len(texts) > 3):
+                break
+        if not texts:
+            raise DataError(f"{self.path} has no rows of data. Check that it is the right file.")
+        mark, most = self._dialect.delimiter.encode(), max(widths)
+        ends = (mark * (most - width) + b"\n" for width in widths)
+        padded = [text.rstrip(b"\r\n") + end for text, end in zip(texts, ends, strict=True)]
+        parsed = self._dialect.parse(padded, most, dict.fromkeys(range(most), pa.string()))
+        cells = flat_cells(parsed).to_pylist()
+        return (
+            Rows(np.array(lines), texts),
+            widths,
+            [cells[i :: len(texts)] for i in range(len(texts))],
+        )
+
+    def _settle(self, header: bool | None) -> None:
+        rows, widths, cells = self._first_rows()
+        titles = _count_titles(cells, widths)
+        found = _is_header(cells[titles:]) if header is None else header
+        # Above data, a row as wide as the others is data too, unless it has words above numbers.
+        wide = [i for i in range(titles) if widths[i] >= _usual(widths[titles:])[0]]
+        if wide and not found and 0 not in _above_numbers([cells[0], *cells[titles:]]):
+            titles, found = wide[0], header
+        if found is None:
+            raise self.error(rows.lines[titles], f"this could be a header or data. {_SAY_WHICH}")
+        start, top = titles + found, cells[titles]
+        data = [row for row in cells[start:] if row != top or not found or len(top) == 1]
+        if not data:
+            raise DataError(f"{self.path} has no rows of data. Check that it is the right file.")
+        width, filled = _usual(widths[start:])[0], list(map(_filled, cells[start:]))
+        # A delimiter at the end of every line makes no column.
+        self.names = [""] * max(1, min(width, max(filled)))
+        if found:
+            self.names = [name.lower() for name in top[: widths[titles]]]
+            del self.names[max(1, _filled(top), *filled) :]
+            if widths[titles] == width - 1 and set(filled) == {width}:
+                self.names.insert(0, "")  # R gives the column of row names no header.
+        # In a lone column, the header's word may be a value, and a blank line a missing number.
+        numbers = bool(_above_numbers(cells[titles:]))
+        self._keeps_blanks = len(self.names) == 1 and numbers
+        self._header = rows.texts[titles] if found and (len(self.names) > 1 or numbers) else b""
+        self._first_line = rows.lines[titles] + 1 if found else rows.lines[titles]
+        if titles:
+            self._titles = [f"Skipped title lines in {self.path}: {titles} ({cells[0][0][:60]!r})."]
+        self.has_header, self.sample = found, data
 
     def error(self, line: int, problem: str) -> DataError:
         return DataError(f"{self.path}, line {line:,}: {problem}")
 
-    def checked(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """Yields rows of data, each with a cell per column. A repeated header is none."""
-        width = len(self.names)
-        for row in rows:
-            if row.cells == self.header:
-                continue
-            if len(row.cells) < width or any(row.cells[width:]):
-                raise self.error(
-                    row.line,
-                    f"there are {len(row.cells):,} cells, but the table has {width:,} columns. "
-                    "Correct or remove that line; if it is the last, the file may be cut off.",
-                )
-            del row.cells[width:]
-            yield row
-
-    def rows(self) -> Iterator[Row]:
-        with content.opened(self.path) as stream:
-            rows = rows_of(stream, self.path, self.delimiter)
-            yield from self.checked(row for row in rows if row.line >= self.sample[0].line)
-
-    def column(self, index: int) -> list[str]:
+    def column(self, place: int) -> list[str]:
         """Returns the sample's cells in a column."""
-        return [row.cells[index] for row in self.sample]
+        return [row[place] for row in self.sample]
 
-    @property
-    def has_index(self) -> bool:
-        """Whether the first column holds the row numbers that pandas and R add."""
-        name, cells = self.names[0], self.column(0)
-        if not self.header or len(self.names) == 1:
-            return False
-        if name in ("", "unnamed: 0"):
-            return all(cell.isdigit() for cell in cells)
-        return name in ("index", "#", "row") and counts_up(cells)
+    def blocks(self) -> Iterator[Rows]:
+        """Yields all rows of data."""
+        padding, lone = self._padding, self._dialect.delimiter != " " and len(self.names) < 2
+        header, blank, repeated = self._header.strip(padding), 0, 0
+        for rows in self._dialect.rows(self._texts(), self.path):
+            lines, texts = rows.part(slice(rows.lines.searchsorted(self._first_line), None))
+            bare = [text.strip(padding) for text in texts]
+            if not all(bare) or (header and header in bare):
+                kept = []
+                for at, (text, core) in enumerate(zip(texts, bare, strict=True)):
+                    if core and core == header:
+                        repeated += 1
+                    elif core or b'"""' in text or (lone and text.strip() == b'""'):
+                        kept.append(at)
+                    elif self._keeps_blanks:
+                        kept.append(at)
+                        texts[at] = b'""\n'
+                    else:
+                        blank += 1
+                lines, texts = lines[kept], [texts[at] for at in kept]
+            if texts:
+                yield Rows(lines, texts)
+        counts = {"blank rows": blank, "repeats of the header": repeated}
+        skipped = [f"Skipped {what} in {self.path}: {n:,}." for what, n in counts.items() if n]
+        self.notes = self._titles + skipped
+
+    def _fitted(self, line: int, text: bytes) -> bytes:
+        """Returns a row without the empty cells that follow the last column."""
+        mark, width = self._dialect.delimiter.encode(), self._dialect.width(text)
+        kept, *more = text.rstrip(b"\r\n").rsplit(mark, max(0, width - len(self.names)))
+        if width < len(self.names) or any(cell.strip() not in (b"", b'""') for cell in more):
+            raise self.error(
+                line,
+                f"there are {width:,} cells, but the table has {len(self.names):,} columns, parted "
+                f"by {mark.decode()!r}. Correct or remove that line, or give the right --delimiter;"
+                " if it is the last, the file may be cut off.",
+            )
+        return kept + b"\n"
+
+    def parse(self, rows: Rows, types: dict[int, pa.DataType]) -> pa.RecordBatch:
+        """Returns some columns. Raises ArrowInvalid if a cell is not of its column's type."""
+        try:
+            return self._dialect.parse(rows.texts, len(self.names), types)
+        except pa.ArrowInvalid:
+            return self._dialect.parse(list(map(self._fitted, *rows)), len(self.names), types)
+
+    def cells(self, rows: Rows, places: Iterable[int]) -> pa.Array:
+        """Returns the stripped text of some columns, one after the other."""
+        return flat_cells(self.parse(rows, dict.fromkeys(places, pa.string())))
+
+    def feature_names(self, first: int = 0) -> dict[str, int]:
+        """Returns the places of the columns from `first` on, by names that tell them apart."""
+        names = [name or f"column_{i}" for i, name in enumerate(self.names[first:])]
+        name, count = collections.Counter(names).most_common(1)[0]
+        if count > 1:
+            raise DataError(
+                f"{self.path} has {count} columns named {name!r}. Rename them; or, if the first "
+                "row is data, pass header=False (--no-header)."
+            )
+        return {name: place for place, name in enumerate(names, start=first)}
 
 
-def read(path: str, header: bool | None) -> Table:
-    content.refuse_unreadable(path)  # Up front, since an error page would parse as a table.
-    delimiter, rows = _delimited(path)
-    titles = _count_titles(rows)
-    notes = (
-        [f"Skipped the title of {path}: {delimiter.join(rows[0].cells)[:60]!r}."] if titles else []
-    )
-    rows = rows[titles:]
-    if header is None:
-        header = bool(rows) and _is_header(path, rows)
-    data = rows[header:]
-    if not data:
-        with content.opened(path) as stream:  # Bad text explains it better.
-            collections.deque(itertools.islice(rows_of(stream, path, delimiter), 100), 0)
-        raise DataError(f"{path} has no rows of data. Check that it is the right file.")
-    width, cells = _usual_width(data)[0], rows[0].cells
-    if not header:
-        # A delimiter at the end of every line makes no column.
-        names = [""] * min(width, max(_filled(row.cells) for row in data))
-    else:
-        names = [name.lower() for name in cells[: _filled(cells)]]
-        if len(cells) == width - 1 and all(_filled(row.cells) == width for row in data):
-            names.insert(0, "")  # R gives the column of row names no header.
-    table = Table(path, delimiter, names, cells if header else None, data, notes)
-    data[:] = table.checked(data)
-    if not data:
-        raise DataError(f"{path} has headers but no data. Check that it is the right file.")
-    return table
+def to_text(content: bytes, name: str, text_encoding: str | None = None) -> str:
+    """Returns a small file's text, or raises a DataError that says `name`."""
+    return "".join(decoded([content], name, text_encoding))
+
+
+def read_text_columns(
+    content: bytes,
+    name: str,
+    *,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    text_encoding: str | None = None,
+) -> tuple[dict[str, list[str]], list[str]]:
+    """Returns a table's stripped cells by the name of their column, and notes on what was skipped.
+
+    >>> read_text_columns(b"File;Label\\r\\na.jpg; 07\\r\\n", "labels.csv")
+    ({'file': ['a.jpg'], 'label': ['07']}, [])
+    """
+    table = Table(name, header, delimiter, text_encoding, content)
+    columns: list[list[str]] = [[] for _ in table.names]
+    for rows in table.blocks():
+        cells, count = table.cells(rows, range(len(columns))).to_pylist(), len(rows.texts)
+        for place, column in enumerate(columns):
+            column += cells[place * count : (place + 1) * count]
+    first = table.has_header and table.names[0] in UNNAMED and len(columns) > 1
+    first = first and counts_up(columns[0])
+    notes = table.notes + [f"Skipped the column of row numbers in {name}."] * first
+    return {key: columns[place] for key, place in table.feature_names(first).items()}, notes

@@ -1,7 +1,8 @@
 """The classes of a split's examples, and whether the examples arrive grouped by them."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from tfrecord_mnist.store import labels
 
 # Fewer rises in a row than this may be chance.
 _LEAST_STEPS = 5
+# A label column with more values than this holds measurements.
+_MOST_CLASSES = 2**15
 
 
 def _single_values(batch: base.Batch) -> dict[str, list]:
@@ -21,11 +24,14 @@ def _single_values(batch: base.Batch) -> dict[str, list]:
         return {}
     if isinstance(batch, base.Framed):
         return labels.single_values(batch.block)
-    return {
-        key: each if isinstance(each, list) else each.tolist()
-        for key, each in batch.items()
-        if isinstance(each, list) or each.ndim == 1
-    }
+    found = {}
+    for key, each in batch.items():
+        if isinstance(each, np.ndarray):
+            found |= {key: each.tolist()} if each.ndim == 1 else {}
+        elif not (kinds := set(map(type, each))) & {list, np.ndarray}:
+            numpy = any(issubclass(kind, np.generic) for kind in kinds)
+            found[key] = [v if v is None else v.item() for v in each] if numpy else each
+    return found
 
 
 def _sample(split: base.Split) -> base.Batch:
@@ -35,11 +41,30 @@ def _sample(split: base.Split) -> base.Batch:
     return split.take(np.unique(np.minimum(rows, len(split) - 1)))
 
 
+def spans(split: base.Split) -> Iterator[np.ndarray]:
+    """Yields all rows of a split, a block at a time."""
+    step = limits.block_records(split.example_bytes)
+    return (np.arange(at, min(at + step, len(split))) for at in range(0, len(split), step))
+
+
+def by_label(blocks: Iterable[Any]) -> Classes | None:
+    """Returns the classes in a table's label column, given as Arrow arrays, unless too many."""
+    seen: dict[object, int] = {}
+    codes = []
+    for block in blocks:
+        found = block.dictionary_encode(null_encoding="encode")
+        own = [seen.setdefault(value, len(seen)) for value in found.dictionary.to_pylist()]
+        if len(seen) > _MOST_CLASSES:
+            return None
+        codes.append(np.array(own, np.int32)[np.from_dlpack(found.indices)])
+    return Classes(np.concatenate(codes), list(map(str, seen)))
+
+
 def by_feature(split: base.Split, key: str) -> Classes:
     """Reads a whole split for the classes that one of its features gives."""
-    step = limits.block_records(split.example_bytes)
-    spans = (np.arange(at, min(at + step, len(split))) for at in range(0, len(split), step))
-    blocks = (_single_values(split.take(rows)).get(key, [None] * len(rows)) for rows in spans)
+    blocks = (
+        _single_values(split.take(each)).get(key, [None] * len(each)) for each in spans(split)
+    )
     return Classes.of(blocks, None if key in schema.LABEL_KEYS else key)
 
 
