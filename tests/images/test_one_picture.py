@@ -91,6 +91,39 @@ def odd_files():
         "with-a-tail.jpg": (image_file(GREY, "JPEG", quality=95) + b"a phone's video", GREY),
         "cmyk.jpg": (saved(Image.fromarray(COLOUR).convert("CMYK"), "JPEG", quality=95), COLOUR),
     }
+    inks = Image.fromarray(np.dstack([255 - COLOUR, 0 * GREY])).tobytes()
+    inverted = Image.frombytes("CMYK", (SIDE, SIDE), bytes(255 - each for each in inks))
+    adobe = saved(inverted, "JPEG", quality=95)
+    marker = adobe.index(b"\xff\xee")
+    turned, grey_palette = image_file(COLOUR, "JPEG", exif=exif(3)), painted(greys)
+    upright = image_file(COLOUR, "JPEG", quality=95)
+    comment = b"\xff\xfe" + struct.pack(">H", len(turned) + 2) + turned
+    with_turn = image_file(COLOUR, "JPEG", quality=95, exif=exif(3, "<"))
+    frames = {"save_all": True, "append_images": [Image.fromarray(COLOUR)]}
+    files |= {
+        "cmyk-not-adobe.jpg": (adobe[:marker] + adobe[marker + 16 :], COLOUR),
+        "turned-preview.jpg": (upright[:2] + comment + upright[2:] + turned, COLOUR),
+        "late-turn.jpg": (with_turn[:2] + comment * 40 + with_turn[2:], np.rot90(COLOUR, 2)),
+        "turned.webp": (
+            image_file(COLOUR, "WEBP", lossless=True, exif=exif(8, "<")),
+            np.rot90(COLOUR),
+        ),
+        "frames.webp": (
+            saved(palette.convert("RGB"), "WEBP", lossless=True, **frames),
+            PAINTS[INDICES],
+        ),
+        "frames.gif": (
+            saved(palette, "GIF", comment=b"!" * 600, loop=0, **frames),
+            PAINTS[INDICES],
+        ),
+        "keyed-grey.gif": (
+            saved(grey_palette, "GIF", transparency=3),
+            np.where((INDICES == 3)[..., None], 255, greys[INDICES][..., :1]),
+        ),
+        "keyed-one-bit.png": (image_file(GREY > 99, transparency=0), GREY * 0 + 255),
+        "grey.bmp": (image_file(GREY, "BMP"), GREY),
+        "rgba.bmp": (image_file(np.dstack([COLOUR, ALPHA]), "BMP"), on_white(COLOUR)),
+    }
     for turn in range(1, 9):
         data = image_file(COLOUR, "JPEG", quality=95, exif=exif(turn, "<>"[turn % 2]))
         shown = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
@@ -100,6 +133,7 @@ def odd_files():
 
 FILES = odd_files()
 SHOWN = np.array([np.broadcast_to(shown, (SIDE, SIDE, 3)) for _, shown in FILES.values()], float)
+IN_OPS = {name: each for name, each in FILES.items() if not name.endswith((".tif", ".ppm"))}
 
 
 def put(folder, files):
@@ -147,7 +181,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def records(path):
-    return in_records(path, [data for data, _ in FILES.values()])
+    return in_records(path, [data for data, _ in IN_OPS.values()])
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -162,7 +196,7 @@ def test_the_decoder_and_the_header_give_what_a_viewer_shows(name):
 def test_decode_example_shows_every_file_as_a_viewer_does(records):
     examples = tf.data.TFRecordDataset(str(records)).map(tm.decode_example)
 
-    for (image, _), (name, (_, shown)) in zip(examples, FILES.items(), strict=True):
+    for (image, _), (name, (_, shown)) in zip(examples, IN_OPS.items(), strict=True):
         assert_allclose(255 * image.numpy(), shown, atol=5, err_msg=name, strict=False)
         assert image.shape == shown.shape, name
 
@@ -175,14 +209,15 @@ def test_converting_input_fn_and_predict_agree(folder, records, tmp_path, monkey
 
     if shape[0] == SIDE:
         assert_alike(ours, SHOWN)
-    assert_alike(read(records, image_size=shape), ours)
     assert_alike(seen_by_predict(folder, shape, monkeypatch), ours, most=0.01)
-    assert_alike(seen_by_predict(records, shape, monkeypatch), ours)
+    ours = ours[[name in IN_OPS for name in FILES]]
+    assert_alike(read(records, image_size=shape), ours, IN_OPS)
+    assert_alike(seen_by_predict(records, shape, monkeypatch), ours, IN_OPS)
 
 
 @pytest.mark.parametrize("depth", [1, 3, 4])
 def test_files_beyond_the_sample_are_shown_rightly_too(path, depth):
-    odd = {name: data for name, (data, _) in FILES.items() if "deep" not in name}
+    odd = {name: data for name, (data, _) in IN_OPS.items() if "deep" not in name}
     in_records(path, [image_file(COLOUR), *odd.values(), *[image_file(COLOUR[:8, :8])] * 1500])
     shape = (SIDE, SIDE, depth)
 
@@ -192,7 +227,37 @@ def test_files_beyond_the_sample_are_shown_rightly_too(path, depth):
     assert_alike(found, expected, odd)
 
 
-def test_export_and_the_contact_sheet_show_the_same(records, tmp_path):
+@pytest.mark.parametrize("options", [{"preload": True}, {"preload": False}])
+def test_the_graph_holds_no_python_callback(path, options):
+    tf_write(path, [{"image": data} for data, _ in IN_OPS.values()])
+    with tf.Graph().as_default() as graph:
+        tm.input_fn(path, image_size=9, **options)
+        tf.data.TFRecordDataset(str(path)).map(tm.decode_example)
+
+    ops = {node.op for each in graph.as_graph_def().library.function for node in each.node_def}
+    assert "DecodeBmp" in ops
+    assert not [name for name in ops if "PyFunc" in name]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [*(image_file(COLOUR, each) for each in ("TIFF", "PPM", "AVIF")), image_file(GREY > 99, "BMP")],
+    ids=["tiff", "ppm", "avif", "one-bit bmp"],
+)
+def test_files_that_ops_cannot_decode_are_refused_with_a_remedy_that_works(path, tmp_path, data):
+    remedy = "tfrecord_mnist export FILES .* `convert_to_tfrecords --source FOLDER"
+    usual = image_file(COLOUR[:8, :8])
+    with pytest.raises(tf.errors.InvalidArgumentError, match=remedy):
+        read(in_records(path, [usual, data, *[usual] * 99]), image_size=8)
+    with pytest.raises(tm.DataError, match=remedy):
+        tm.input_fn(in_records(path, [data]), image_size=8)
+
+    again = converted(tm.export(path, tmp_path / "files").folder, tmp_path / "new")
+    assert_allclose(read(again)[0], codec.decode(data, "").shown, atol=1e-3)
+
+
+def test_export_and_the_contact_sheet_show_the_same(path, tmp_path):
+    records = in_records(path, [data for data, _ in FILES.values()])
     tm.export(records, tmp_path / "out", flat=True)
     tm.inspect(records, preview=tmp_path / "sheet.png")
 

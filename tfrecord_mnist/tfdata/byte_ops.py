@@ -42,7 +42,7 @@ def part(data: tf.Tensor, at: Any, count: Any) -> tf.Tensor:
 def values(data: tf.Tensor, at: Any, count: int) -> tf.Tensor:
     """Returns so many bytes of one string as int32, with zeros past its end."""
     padded = tf.strings.join([part(data, at, count), bytes(count)])
-    return tf.cast(tf.io.decode_raw(padded, tf.uint8)[:count], tf.int32)
+    return tf.cast(tf.slice(tf.io.decode_raw(padded, tf.uint8), [0], [count]), tf.int32)
 
 
 def number(digits: tf.Tensor, big_endian: Any = False) -> tf.Tensor:

@@ -74,16 +74,6 @@ def _odd(data: tf.Tensor, dtype: tf.DType, *, keep_alpha: bool) -> tf.Tensor:
     return tf.switch_case(tf.gather([2, 0, 2, 1], tf.shape(image)[2] - 1), shown)
 
 
-@functools.cache
-def _traced_once(function: Callable, *arguments: object, **keywords: object) -> Callable:
-    """Returns a function of one file, whose many ops are traced once for all pipelines."""
-    return tf.function(
-        lambda data: function(data, *arguments, **keywords),
-        input_signature=[tf.TensorSpec([], tf.string)],
-        autograph=False,
-    )
-
-
 @dataclass(frozen=True)
 class Files:
     """Decodes image files.
@@ -128,14 +118,14 @@ class Files:
         whole = tf.uint16 if self.dtype == tf.uint16 else tf.uint8
 
         def turned_jpeg() -> tf.Tensor:
-            orientation = _traced_once(odd_files.jpeg_orientation)(data)
+            orientation = odd_files.jpeg_orientation(data)
             return odd_files.upright(self._jpeg(data, orientation > 4), orientation)
 
         return [
             lambda: self._jpeg(data),
             turned_jpeg,
             lambda: scaled(tf.io.decode_png(data, dtype=whole), self.dtype),
-            lambda: _traced_once(_odd, self.dtype, keep_alpha=self.depth in (2, 4))(data),
+            lambda: _odd(data, self.dtype, keep_alpha=self.depth in (2, 4)),
         ]
 
     def _jpeg(self, data: tf.Tensor, sideways: tf.Tensor | None = None) -> tf.Tensor:

@@ -11,6 +11,7 @@ from tfrecord_mnist.images import codec, fitting, shapes
 from tfrecord_mnist.images import layout as layouts
 from tfrecord_mnist.images.layout import Layout
 from tfrecord_mnist.images.shapes import ImageSize, Shape, parse_size
+from tfrecord_mnist.images.targets import LABEL
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.store.tables import unclear
 from tfrecord_mnist.tfdata import byte_ops, file_ops
@@ -24,7 +25,7 @@ from tfrecord_mnist.tfdata.pixel_ops import (
 )
 
 _FIVE_FEATURES = Layout(
-    schema.RAW_IMAGE_KEY, "label", True, True, None, schema.IMAGE_SHAPE_KEYS, False, 0
+    schema.RAW_IMAGE_KEY, True, True, None, schema.IMAGE_SHAPE_KEYS, False, 0, targets=(LABEL,)
 )
 _RAW = file_ops.ODD + 1
 
@@ -104,6 +105,7 @@ def _decode(layout: Layout, files: Files, data: tf.Tensor, *more: tf.Tensor) -> 
     return tf.switch_case(more[1], [*files.branches(data), raw]) if len(more) > 1 else raw()
 
 
+@tf.autograph.experimental.do_not_convert
 def decode_example(
     serialized: tf.Tensor, *, dtype: tf.DType | DTypeLike = tf.float32
 ) -> tuple[tf.Tensor, tf.Tensor]:
@@ -127,7 +129,7 @@ def decode_example(
 
 
 def _refuse_unreadable(shards: ShardSet, layout: Layout) -> None:
-    for value in layouts._sample(shards, [layout.image_key])[layout.image_key]:
+    for value in layouts._sampler(shards)([layout.image_key])[layout.image_key]:
         if not file_ops.is_readable(data := bytes(value)) and codec.file_shape(data):
             raise DataError(f"The images in {shards} cannot all be read. {file_ops.UNREADABLE}")
 

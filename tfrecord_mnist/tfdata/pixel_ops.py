@@ -18,6 +18,7 @@ def whole_branches() -> AbstractContextManager:
     """Keeps each `tf.cond` traced here as one op, so that a branch not taken costs nothing.
 
     Otherwise the ops of all branches are visited for each example, which slows JPEG by a twentieth.
+    Call no `tf.function` from here: the call would wait for itself.
     """
     return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
 
