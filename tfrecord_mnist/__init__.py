@@ -41,9 +41,9 @@ if TYPE_CHECKING:
     from tfrecord_mnist.read.records import Info as Info
     from tfrecord_mnist.read.records import Records as Records
     from tfrecord_mnist.store.publishing import Written as Written
-    from tfrecord_mnist.tfdata.features import read_features as read_features
     from tfrecord_mnist.tfdata.image_ops import decode_example as decode_example
-    from tfrecord_mnist.tfdata.images import input_fn as input_fn
+    from tfrecord_mnist.tfdata.input_fn import input_fn as input_fn
+    from tfrecord_mnist.tfdata.read_features import read_features as read_features
     from tfrecord_mnist.write.convert import Conversion as Conversion
     from tfrecord_mnist.write.convert import convert as convert
     from tfrecord_mnist.write.values import write_features as write_features
@@ -66,9 +66,9 @@ _EXPORTS = {
     "read.data_sets": ["DataSet", "DataSets", "read_data_sets"],
     "read.records": ["Info", "Records"],
     "store.publishing": ["Written"],
-    "tfdata.features": ["read_features"],
+    "tfdata.read_features": ["read_features"],
     "tfdata.image_ops": ["decode_example"],
-    "tfdata.images": ["input_fn"],
+    "tfdata.input_fn": ["input_fn"],
     "write.convert": ["Conversion", "convert"],
     "write.values": ["write_features", "write_images"],
 }

@@ -21,6 +21,8 @@ MAX_SHARDS = 99_999
 MAX_MANIFEST_BYTES = 2**30
 
 PRELOAD_BYTES = 512 * 2**20
+# What a shuffle buffer holds at most, unless `min_after_dequeue` asks for more.
+BUFFER_BYTES = 2**30
 # Large enough to hide NumPy's cost per call, small enough to stay in the processor's cache.
 BLOCK_BYTES = 4 * 2**20
 BLOCK_RECORDS = 16_384

@@ -82,7 +82,7 @@ def test_a_flip_that_opening_cannot_see_stops_every_reader(path, shape):
     for at in (0, 7, 8, 12, size // 2, size - 1):
         path.write_bytes(flipped(data, start + at))
         assert len(tm.Records(path)) == count
-        with pytest.raises(tf.errors.DataLossError):
+        with pytest.raises(tf.errors.OpError, match=path.name):
             labels_in(stream)
     assert_refused(path)
 

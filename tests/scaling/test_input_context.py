@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import tfrecord_mnist as tm
 from tfrecord_mnist.store.shards import ShardSet
-from tfrecord_mnist.tfdata.plan import Order, make_plan
+from tfrecord_mnist.tfdata.plan import Request, make_plan
 
 from helpers import write_numbered
 
@@ -77,31 +77,31 @@ def test_the_batch_sizes_always_add_up(shards, count, workers, replicas, size, e
     options = {"num_epochs": epochs, "subset": slice(count)}
     plans = [
         make_plan(
-            shards, Order(size * workers * replicas, **options, input_context=each), label_key=None
+            shards, Request(batch_size=size * workers * replicas, **options, input_context=each)
         )
         for each in contexts(workers, replicas)
     ]
-    assert [row for plan in plans for row in plan.rows] == list(range(count))
-    assert len({plan.num_batches for plan in plans}) == 1
+    assert [row for plan in plans for row in plan.share.rows] == list(range(count))
+    assert len({plan.share.num_batches for plan in plans}) == 1
     for plan in plans:
-        assert plan.pieces.counts.sum() == len(plan.rows)
-        examples = epochs * len(plan.rows)
-        tail = plan.tail or [examples - size * (plan.num_batches - 1)]
-        assert size * (plan.num_batches - len(tail)) + sum(tail) == examples
+        assert (plan.pieces.highs - plan.pieces.lows).sum() == len(plan.share.rows)
+        examples = epochs * len(plan.share.rows)
+        tail = plan.share.tail or [examples - size * (plan.share.num_batches - 1)]
+        assert size * (plan.share.num_batches - len(tail)) + sum(tail) == examples
         assert 1 <= min(tail) <= max(tail) <= size
 
 
 def test_a_worker_reads_only_its_own_part(path):
-    write_numbered(path, 4000)
+    write_numbered(path, 4000, (30, 30, 1))
     with open(path, "r+b") as file:  # In the first worker's half, clear of the fingerprint.
-        file.seek(path.stat().st_size // 4)
+        file.seek(path.stat().st_size // 8)
         file.write(b"damage")
     first, second = contexts(2)
     for preload in (True, False):
         assert (
             sum(len(y) for _, y in tm.input_fn(path, input_context=second, preload=preload)) == 2000
         )
-        with pytest.raises((tm.DataError, tf.errors.DataLossError)):
+        with pytest.raises((tm.DataError, tf.errors.OpError), match=path.name):
             list(tm.input_fn(path, input_context=first, preload=preload))
 
 

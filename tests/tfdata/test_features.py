@@ -143,15 +143,18 @@ def test_other_tools_files_give_all_their_features(corpus):
 
 @pytest.mark.parametrize(("dtype", "held"), [(np.int64, tf.string), (np.float32, tf.float32)])
 def test_the_buffer_holds_whichever_form_of_a_record_is_smaller(path, monkeypatch, dtype, held):
-    tm.write_features(path, {"x": np.ones((10, 500), dtype)})
-    mixed, seen = buffer.mixed, []
-    monkeypatch.setattr(
-        buffer, "mixed", lambda rows, plan: seen.extend(rows.element_spec) or mixed(rows, plan)
-    )
+    tm.write_features(path, {"x": np.ones((10, 500), dtype), "n": 100 * np.arange(10)})
+    fill, seen = buffer.Whole.fill, []
+
+    def noted(self, rows, key):
+        seen.extend(rows.element_spec)
+        return fill(self, rows, key)
+
+    monkeypatch.setattr(buffer.Whole, "fill", noted)
 
     [batch] = tm.read_features(path, preload=False)
 
-    assert [spec.dtype for spec in seen] == [held]
+    assert seen[-1].dtype == held
     assert batch["x"].numpy().tolist() == [[1] * 500] * 10
 
 

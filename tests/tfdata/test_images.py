@@ -257,7 +257,7 @@ def test_a_multi_member_gzip_gives_all_its_records_or_an_error(path):
     assert len(read(path)[1]) == 8
     path.write_bytes(gzip.compress(b"") + gzip.compress(plain))  # TensorFlow reads none of this.
     assert len(next(iter(tm.input_fn(path)))[1]) == 4
-    with pytest.raises(tf.errors.OpError, match=r"train\.tfrecords.*ended early"):
+    with pytest.raises(tf.errors.OpError, match=r"train\.tfrecords.*cannot be read"):
         list(tm.input_fn(path, preload=False))
 
 

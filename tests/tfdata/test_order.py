@@ -165,11 +165,15 @@ def test_a_grouped_set_past_the_budget_is_read_at_many_places(path, shape, monke
     assert classes_per_batch(path) > 9.5
 
 
-def test_a_grouped_set_that_cannot_be_mixed_names_the_remedy(path, monkeypatch):
+def test_a_grouped_compressed_set_is_held_whole_or_refused_with_the_remedy(path, monkeypatch):
     monkeypatch.setattr(limits, "PRELOAD_BYTES", 1000)
     write_grouped(path, compression="gzip")
-    with pytest.warns(UserWarning, match="--shuffle"):
-        tm.input_fn(path, 50, min_after_dequeue=200)
+    assert classes_per_batch(path) > 9.8
+
+    monkeypatch.setattr(limits, "BUFFER_BYTES", 50_000)
+    with pytest.raises(tm.DataError, match="--shuffle"):
+        tm.input_fn(path, 50)
+    assert len(flat(tm.input_fn(path, 50, min_after_dequeue=200))) == 6000
 
 
 def test_drop_remainder_gives_a_static_batch_size(path):

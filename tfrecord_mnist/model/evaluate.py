@@ -20,7 +20,7 @@ from tfrecord_mnist.model.saving import ModelLike, load_model
 from tfrecord_mnist.store import class_maps, splits
 from tfrecord_mnist.store.finding import Files
 from tfrecord_mnist.store.shards import ShardSet
-from tfrecord_mnist.tfdata.images import input_fn
+from tfrecord_mnist.tfdata.input_fn import input_fn
 
 _BATCH_PIXELS, _SMALLEST_BATCH, _LARGEST_BATCH = 2**17, 128, 1024
 _RENUMBER = (

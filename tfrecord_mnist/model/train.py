@@ -22,7 +22,7 @@ from tfrecord_mnist.model.recipes import RECIPES
 from tfrecord_mnist.model.saving import Checkpoint, class_names_of, model_path, save_model
 from tfrecord_mnist.model.training_data import open_splits
 from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
-from tfrecord_mnist.tfdata.images import input_fn
+from tfrecord_mnist.tfdata.input_fn import input_fn
 
 # Called with the steps done, their total and, where it was measured, the validation score.
 Progress = Callable[[int, int, Score | None], object]

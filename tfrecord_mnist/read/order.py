@@ -1,40 +1,102 @@
-"""The arguments that all readers share."""
+"""The arguments that all readers share: which records, how often, and whether from memory."""
 
 import numbers
-from typing import Any
+import reprlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
 
 from tfrecord_mnist import limits
-from tfrecord_mnist.errors import one_of, whole_number
-from tfrecord_mnist.store.shards import ShardSet
+from tfrecord_mnist.errors import flag, one_of, whole_number
+from tfrecord_mnist.store.shards import Rows, ShardSet
+
+Preload = bool | Literal["auto"]
+# A slice, record numbers, a bool for each record, or None for all.
+Subset = slice | Sequence[int] | np.ndarray | None
 
 
-def subset_rows(shards: ShardSet, subset: slice | None) -> range:
-    """Returns the record numbers to read, of which there is at least one."""
-    shards.require_records()
-    if subset is None:
-        return range(len(shards))
-    if not (
-        isinstance(subset, slice)
-        and subset.step in (None, 1)
-        and all(isinstance(end, numbers.Integral | None) for end in (subset.start, subset.stop))
-    ):
-        raise ValueError(
-            "subset must be a slice of record numbers with no step, like slice(0, 500), not "
-            f"{subset!r}."
-        )
-    rows = range(len(shards))[subset]
-    if not rows:
-        raise ValueError(f"subset={subset} holds none of the {len(shards):,} records in {shards}.")
-    return rows
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """A reader's arguments, checked. `input_fn` describes them."""
+
+    batch_size: int
+    shuffle: bool = False
+    num_epochs: int | None = 1
+    seed: int | None = None
+    start_step: int | None = None
+    drop_remainder: bool = False
+    subset: Subset = None
+    preload: Preload = False
+
+    def __post_init__(self) -> None:
+        self._require_whole("batch_size", at_least=1)
+        for name, at_least in {"num_epochs": 1, "seed": 0, "start_step": 0}.items():
+            if getattr(self, name) is not None:
+                self._require_whole(name, at_least=at_least)
+        flag("shuffle", self.shuffle)
+        flag("drop_remainder", self.drop_remainder)
+        one_of("preload", self.preload, (True, False, "auto"))
+
+    def _require_whole(self, name: str, *, at_least: int) -> None:
+        described = name + " (None repeats forever)" * (name == "num_epochs")
+        value = whole_number(described, getattr(self, name), at_least=at_least)
+        object.__setattr__(self, name, value)
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether the caller asked for one certain stream."""
+        return self.seed is not None or self.start_step is not None
+
+    def rows(self, shards: ShardSet) -> Rows:
+        """Returns the record numbers to read, of which there is at least one."""
+        shards.require_records()
+        subset = slice(None) if self.subset is None else self.subset
+        rows: Rows
+        if isinstance(subset, slice) and _is_run(subset):
+            rows = range(len(shards))[subset]
+        else:
+            rows = self._numbers(np.asarray(subset), len(shards))
+        if not len(rows):
+            raise ValueError(
+                f"subset={reprlib.repr(subset)} holds none of the {len(shards):,} records in "
+                f"{shards}."
+            )
+        return rows
+
+    def _numbers(self, given: np.ndarray, count: int) -> np.ndarray:
+        if given.dtype == bool and given.shape == (count,):
+            return np.flatnonzero(given)
+        if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+            raise ValueError(
+                "subset must be a slice with no step, like slice(0, 500), a list of record "
+                f"numbers, or a bool for each record; not {reprlib.repr(self.subset)}."
+            )
+        if len(outside := given[(given < 0) | (given >= count)]):
+            raise ValueError(f"subset names record {outside[0]}, but there are {count:,}.")
+        rows = np.sort(given).astype(np.int64)
+        if not self.shuffle and (rows != given).any():
+            raise ValueError(
+                "With shuffle=False, records come in their written order, so subset has to be "
+                "sorted too. Pass np.sort(subset)."
+            )
+        return rows
+
+    def preloads(self, shards: ShardSet, count: int, array_bytes: int | None = None) -> bool:
+        """Tells whether to hold so many records in memory: as arrays of that size, or as stored."""
+        if self.preload != "auto":
+            return bool(self.preload)
+        held = array_bytes or count * shards.mean_record_bytes
+        return shards.local and held <= limits.PRELOAD_BYTES
 
 
-def checked_epochs(num_epochs: int | None) -> int | None:
-    if num_epochs is None:
-        return None
-    return whole_number("num_epochs (None repeats forever)", num_epochs, at_least=1)
+def _is_run(subset: slice) -> bool:
+    ends = subset.start, subset.stop
+    return subset.step in (None, 1) and all(isinstance(e, numbers.Integral | None) for e in ends)
 
 
-def checked_worker(worker: Any, batch_size: int) -> tuple[int, int]:
+def checked_worker(worker: object, batch_size: int) -> tuple[int, int]:
     """Returns a worker's index, and the number of workers."""
     if not isinstance(worker, tuple | list) or len(worker) != 2:
         raise ValueError(f"worker must be a pair (index, count), not {worker!r}.")
@@ -51,10 +113,3 @@ def full_batches(count: int, batch_size: int) -> int:
             "Lower batch_size."
         )
     return count // batch_size
-
-
-def preloads(preload: bool | str, held_bytes: int, shards: ShardSet) -> bool:
-    """Tells whether to hold a set in memory, given the size that it would have there."""
-    if one_of("preload", preload, (True, False, "auto")) == "auto":
-        return shards.local and held_bytes <= limits.PRELOAD_BYTES
-    return bool(preload)

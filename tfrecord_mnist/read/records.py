@@ -2,20 +2,19 @@
 
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from tfrecord_mnist import limits, permutation
-from tfrecord_mnist.errors import flag, whole_number
 from tfrecord_mnist.format import framing, values
 from tfrecord_mnist.format.schema import Feature
 from tfrecord_mnist.format.strings import starts_of
 from tfrecord_mnist.read import order
 from tfrecord_mnist.store.finding import Files
-from tfrecord_mnist.store.shards import ShardSet
+from tfrecord_mnist.store.shards import Rows, ShardSet, numbers_at
 from tfrecord_mnist.store.tables import (
     Batch,
     decode_block,
@@ -57,10 +56,14 @@ class Info:
     label_counts: dict[int, int] | None = field(repr=False)
 
 
-def _load_records(shards: ShardSet, rows: range) -> framing.Block:
+def _key(rows: Rows) -> Hashable:
+    return rows if isinstance(rows, range) else rows.tobytes()
+
+
+def _load_records(shards: ShardSet, rows: Rows) -> framing.Block:
     """Returns a range of records as one block, which grows in place so that no second is held."""
     data, sizes = bytearray(), []
-    for block in shards.blocks(rows.start, rows.stop):
+    for block in shards.blocks_at(rows):
         data += block.data.data
         sizes.append(block.sizes)
     return framing.Block(np.frombuffer(data, np.uint8), starts_of(np.concatenate(sizes)))
@@ -91,8 +94,8 @@ class Records:
         self._shards = ShardSet.of(files)
         survey = self._shards.survey
         self._decode_one = values.OneRecord(survey.features) if survey.examples else None
-        self._table: tuple[range, _Loaded] | None = None
-        self._passes: dict[tuple[range, int, int], int] = {}
+        self._table: tuple[Hashable, _Loaded] | None = None
+        self._passes: dict[tuple[Hashable, int, int], int] = {}
 
     @property
     def info(self) -> Info:
@@ -182,16 +185,16 @@ class Records:
         """
         return self._shards.payload(self._row(index))
 
-    def _loaded(self, rows: range, *, dense: bool) -> _Loaded:
+    def _loaded(self, rows: Rows, *, dense: bool) -> _Loaded:
         for shard in self._shards.shards:
             shard.check_unchanged()
         loaded = self._table
-        if loaded is None or loaded[0] != rows:
+        if loaded is None or loaded[0] != _key(rows):
             keys = list(self._shards.survey.features)
             held = (
                 load_table(self._shards, rows, keys) if dense else _load_records(self._shards, rows)
             )
-            self._table = loaded = rows, held
+            self._table = loaded = _key(rows), held
         return loaded[1]
 
     def batches(
@@ -204,8 +207,8 @@ class Records:
         start_step: int | None = None,
         worker: tuple[int, int] = (0, 1),
         drop_remainder: bool = False,
-        subset: slice | None = None,
-        preload: bool | Literal["auto"] = "auto",
+        subset: order.Subset = None,
+        preload: order.Preload = "auto",
     ) -> Iterator[Batch]:
         """Iterates over the set in batches, shuffled by default.
 
@@ -221,7 +224,7 @@ class Records:
             worker: `(index, count)`: gives this worker its even slice of every batch. The slice of
                 a short last batch may be empty.
             drop_remainder: Whether to drop a short last batch.
-            subset: A slice of record numbers to keep to.
+            subset: The records to keep to: a slice, or their numbers, which may repeat.
             preload: Whether to keep the set in memory, for this and later calls. "auto" does for
                 local sets of up to 512 MiB.
 
@@ -232,26 +235,30 @@ class Records:
             ValueError: An argument is out of range, or the subset holds no record.
             DataError: A file is damaged or has changed. The iterator can raise this too.
         """
-        batch_size = whole_number("batch_size", batch_size, at_least=1)
-        fresh = flag("shuffle", shuffle) and seed is None and start_step is None
-        drop_remainder = flag("drop_remainder", drop_remainder)
-        seed = 0 if seed is None else whole_number("seed", seed, at_least=0)
-        step = 0 if start_step is None else whole_number("start_step", start_step, at_least=0)
+        asked = order.Order(
+            batch_size=batch_size,
+            shuffle=shuffle,
+            num_epochs=num_epochs,
+            seed=seed,
+            start_step=start_step,
+            drop_remainder=drop_remainder,
+            subset=subset,
+            preload=preload,
+        )
+        batch_size, seed, step = asked.batch_size, asked.seed or 0, asked.start_step or 0
+        fresh, rows = shuffle and not asked.is_pinned, asked.rows(self._shards)
         index, workers = order.checked_worker(worker, batch_size)
-        rows = order.subset_rows(self._shards, subset)
-        num_epochs = order.checked_epochs(num_epochs)
         stop = None if num_epochs is None else num_epochs * len(rows)
         if stop is not None and drop_remainder:
             stop = batch_size * order.full_batches(stop, batch_size)
         survey = self._shards.survey
         size = table_bytes(survey.features, len(rows))
-        in_memory = size or int(len(rows) * self._shards.mean_record_bytes)
-        preloaded = order.preloads(preload, in_memory, self._shards)
+        preloaded = asked.preloads(self._shards, len(rows), size)
         table = self._loaded(rows, dense=bool(size)) if preloaded else None
         # Calls are counted by worker and subset, so that other calls put no worker out of step.
-        earlier = self._passes.get((rows, index, workers), 0) if fresh else 0
+        earlier = self._passes.get((_key(rows), index, workers), 0) if fresh else 0
         if fresh:
-            self._passes[rows, index, workers] = earlier + 1
+            self._passes[_key(rows), index, workers] = earlier + 1
 
         def rows_at(places: np.ndarray) -> np.ndarray:
             """Returns the rows of the subset that stand at rising places of the endless stream."""
@@ -277,7 +284,7 @@ class Records:
                 if isinstance(table, dict):
                     yield from _gathered(table, chosen, edges)
                 elif table is None:
-                    yield from self._decoded(self._shards.take(chosen + rows.start), edges)
+                    yield from self._decoded(self._shards.take(numbers_at(rows, chosen)), edges)
                 else:
                     yield from self._decoded(table.select(chosen), edges)
 

@@ -18,6 +18,9 @@ from tfrecord_mnist.store import class_maps, finding, manifest, names, scanning
 from tfrecord_mnist.store.open_shard import BlockMap, OpenShard
 from tfrecord_mnist.store.survey import Survey
 
+# Record numbers in rising order, which an array may repeat. A range takes no memory.
+Rows = range | np.ndarray
+
 # Each read hands the interpreter's lock on, so more threads than this only wait for each other.
 _MOST_THREADS = 4
 
@@ -38,6 +41,11 @@ class _Copies:
                     self._spool.append(block.data.data)
                 self._starts[shard.path] = start
             return self._spool.file, self._starts[shard.path]
+
+
+def numbers_at(rows: Rows, places: np.ndarray) -> np.ndarray:
+    """Returns the record numbers at those places among the rows."""
+    return places + rows.start if isinstance(rows, range) else rows[places]
 
 
 class ShardSet:
@@ -223,3 +231,10 @@ class ShardSet:
                     yield self.take(np.arange(first + at, first + min(at + step, high)))
             else:
                 yield from shard.blocks(low, high)
+
+    def blocks_at(self, rows: Rows) -> Iterator[framing.Block]:
+        """Yields the records with those numbers in order, checked."""
+        if isinstance(rows, range):
+            return self.blocks(rows.start, rows.stop)
+        step = limits.block_records(self.mean_record_bytes)
+        return (self.take(rows[at : at + step]) for at in range(0, len(rows), step))

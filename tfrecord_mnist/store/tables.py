@@ -8,7 +8,7 @@ import numpy as np
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import decoding, framing, values
 from tfrecord_mnist.format.schema import Feature
-from tfrecord_mnist.store.shards import ShardSet
+from tfrecord_mnist.store.shards import Rows, ShardSet
 
 Batch = dict[str, Any]
 
@@ -55,12 +55,12 @@ def decode_singly(
     return decode_values(shards, block, keys).singly()
 
 
-def load_table(shards: ShardSet, rows: range, keys: Sequence[str]) -> dict[str, np.ndarray]:
-    """Reads a range of records into one array per key. The features must be dense."""
+def load_table(shards: ShardSet, rows: Rows, keys: Sequence[str]) -> dict[str, np.ndarray]:
+    """Reads some records into one array per key. The features must be dense."""
     empty = values.Values({}, {key: shards.survey.features[key] for key in keys}, 0).batch()
     table = {key: np.empty((len(rows), *each.shape[1:]), each.dtype) for key, each in empty.items()}
     at = 0
-    for block in shards.blocks(rows.start, rows.stop):
+    for block in shards.blocks_at(rows):
         for key, array in decode_block(shards, block, keys).items():
             table[key][at : at + len(block)] = array
         at += len(block)

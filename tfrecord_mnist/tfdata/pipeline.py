@@ -1,49 +1,109 @@
-"""The one pipeline behind `input_fn` and `read_features`: queue, readers, buffer, batches."""
+"""The one pipeline behind `input_fn` and `read_features`: queue, readers, parse, buffer, batch."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfrecord_mnist import limits
-from tfrecord_mnist.store.shards import ShardSet
-from tfrecord_mnist.tfdata import buffer, readers, reshuffling, shuffling, transforms
-from tfrecord_mnist.tfdata.plan import Order, Plan, make_plan
+from tfrecord_mnist.tfdata import buffer, guard, origins, randomness
+from tfrecord_mnist.tfdata.ops import plain
+from tfrecord_mnist.tfdata.plan import Plan, Request, make_plan
 
-_CORES = limits.cores()
+Dataset = tf.data.Dataset
 # Each of these calls holds a chunk of the output, so their number bounds memory.
-_CHUNKS_AT_ONCE = min(_CORES, 8)
-_MOST_CHUNK_RECORDS = 4096
+_MOST_CHUNKS_AT_ONCE, _MOST_CHUNK_RECORDS = 8, 4096
 _TABLE_BATCH = 256
-# A smaller batch does not repay a thread's set-up, and a larger one for each core fills memory.
-_SMALL_EXAMPLE_BYTES, _SMALLEST_OWN_BATCH, _LARGEST_OWN_BATCH = 2**14, 16, 1024
 
 
-@dataclass(frozen=True)
-class Stages:
-    """What a pipeline does with the records, in order. It needs `per_chunk` or `per_example`.
+def batches(
+    plan: Plan,
+    origin: origins.Origin,
+    finish: Callable[..., Any],
+    example_bytes: float | None = None,
+) -> Dataset:
+    """Returns the batches. They are made by TensorFlow ops alone, so they go wherever it goes.
 
-    Attributes:
-        table: The preloaded rows: a tuple of arrays, or a dataset whose one element is such a
-            tuple. The buffer then works on row numbers, and `parse` is not used.
-        parse: From a block of serialized records to a tuple of rows, ahead of the buffer.
-        per_chunk: From the rows of one or more whole batches to their values.
-        example_bytes: Of those values. If None, they cannot be cut up, and a chunk is one batch.
-        per_example: Applied to single examples.
-        from_user: Whether that runs a user's code, which needs AutoGraph and may use any device.
-        per_batch: Applied once those are batched.
+    Args:
+        plan: Which records, in what order.
+        origin: The files, or the preloaded set.
+        finish: From the rows of one or more whole batches to their values.
+        example_bytes: Of those values. If None, they cannot be cut up, and it gets one batch.
     """
+    # It draws from `plan.capacity` records, which is `min_after_dequeue + 3 * batch_size`.
+    shuffle_buffer = buffer.for_plan(plan, of_numbers=isinstance(origin, origins.Table))
 
-    table: tuple[np.ndarray, ...] | tf.data.Dataset | None = None
-    parse: Callable[[tf.Tensor], tuple] | None = None
-    per_chunk: Callable[..., Any] | None = None
-    example_bytes: float | None = None
-    per_example: Callable[..., Any] | None = None
-    from_user: bool = False
-    per_batch: Callable[..., Any] | None = None
+    def epoch(key: tf.Tensor, queue: Dataset | None = None) -> Dataset:
+        queue = _file_queue(plan, key) if queue is None else queue
+        records = queue.interleave(plain(origin.read), plan.readers, 1, origin.threads)
+        rows = origin.parse(records)
+        return shuffle_buffer.fill(rows, key)
+
+    if plan.request.dynamic_sharding:
+        epochs = epoch(tf.constant(plan.seed, tf.int64), _shared_queue(plan))
+    else:
+        epochs = randomness.epoch_keys(plan).flat_map(plain(epoch))
+    drawn = shuffle_buffer.draw(epochs)
+    if done := plan.start % plan.count:
+        drawn = shuffle_buffer.skip(drawn, done)
+
+    # Several batches go to one call, since a call costs more than the work on a small batch.
+    size, per_call = _batch_sizes(plan), _batches_per_call(plan, example_bytes)
+    only_full = plan.only_full_batches
+    chunks = shuffle_buffer.batch(
+        drawn, size * per_call, drop_remainder=only_full and per_call == 1
+    )
+    values = origin.values(chunks, finish, min(limits.cores(), _MOST_CHUNKS_AT_ONCE))
+    return values.rebatch(size, only_full) if per_call > 1 else values
+
+
+def _piece_order(plan: Plan, key: Any) -> tf.Tensor:
+    numbers = tf.range(len(plan.pieces.shards), dtype=tf.int64)
+    return randomness.shuffled(numbers, key, -2) if plan.request.shuffle else numbers
+
+
+def _file_queue(plan: Plan, key: tf.Tensor) -> Dataset:
+    """Returns one epoch's pieces: each file, or each run of records that is read by itself."""
+    return Dataset.from_tensor_slices(_piece_order(plan, key))
+
+
+def _shared_queue(plan: Plan) -> Dataset:
+    """Returns the pieces of all epochs, from tickets that tf.data service can share out."""
+    count, num_epochs = len(plan.pieces.shards), plan.request.num_epochs
+    tickets = Dataset.range(count * num_epochs if num_epochs else randomness.FOREVER)
+    return tickets.map(plain(lambda n: _piece_order(plan, plan.seed + n // count)[n % count]))
+
+
+def _batch_sizes(plan: Plan) -> int | np.ndarray:
+    """Returns the size of every batch but a short last one, or else of each."""
+    share = plan.share
+    if not (share.tail and share.num_batches):
+        return share.batch_size
+    full = np.full(share.num_batches - len(share.tail), share.batch_size)
+    return np.concatenate([full, share.tail])
+
+
+def _batches_per_call(plan: Plan, example_bytes: float | None) -> int:
+    if not example_bytes or plan.share.tail:
+        return 1
+    records = min(limits.block_records(example_bytes), _MOST_CHUNK_RECORDS)
+    # A power of two of batches mostly lines up with what leaves the buffer, which spares a copy.
+    return 2 ** (max(1, records // plan.share.batch_size).bit_length() - 1)
+
+
+def lazy_table(plan: Plan, load: Callable[[Plan], Dataset]) -> Dataset:
+    """Returns the plan's records as one element, which is made when it is first asked for.
+
+    Args:
+        plan: Which records.
+        load: Gives the batches of another plan, which reads those in order.
+    """
+    rows = plan.share.rows
+    subset = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+    request = Request(batch_size=_TABLE_BATCH, subset=subset)
+    return load(make_plan(plan.shards, request)).rebatch(plan.count).cache()
 
 
 def cpu_replicas() -> int:
@@ -55,148 +115,34 @@ def cpu_replicas() -> int:
     return max(len(local), tf.distribute.get_strategy().num_replicas_in_sync)
 
 
-def _only_full(plan: Plan) -> bool:
-    return plan.order.drop_remainder or plan.order.num_epochs is None
-
-
-def _as_batches(blocks: tf.data.Dataset, plan: Plan) -> tf.data.Dataset:
-    if not plan.tail:
-        return transforms.rebatched(blocks, plan.batch_size, drop_remainder=_only_full(plan))
-    assert plan.num_batches
-    full = np.full(plan.num_batches - len(plan.tail), plan.batch_size)
-    return transforms.rebatched(blocks, np.concatenate([full, plan.tail]))
-
-
-def _chunk_size(plan: Plan, stages: Stages) -> int:
-    """Several batches go to one call, since the call costs more than the work on a small batch."""
-    if not stages.example_bytes or plan.tail:
-        return plan.batch_size
-    records = min(limits.block_records(stages.example_bytes), _MOST_CHUNK_RECORDS)
-    return plan.batch_size * max(1, records // plan.batch_size)
-
-
-def _chunks(ordered: tf.data.Dataset, plan: Plan, size: int) -> tf.data.Dataset:
-    """Groups blocks, or the single rows of large records, into chunks of whole batches."""
-    if size > plan.batch_size:
-        return transforms.rebatched(ordered, size) if plan.small else ordered.batch(size)
-    if plan.small or plan.tail:
-        return _as_batches(ordered if plan.small else ordered.batch(size), plan)
-    return ordered.batch(size, drop_remainder=_only_full(plan))
-
-
-def _apply_per_chunk(chunks: tf.data.Dataset, stages: Stages) -> tf.data.Dataset:
-    per_chunk, table = stages.per_chunk, stages.table
-    assert per_chunk
-
-    def gathered(numbers: tuple, table: tuple) -> Any:
-        return per_chunk(*(tf.gather(rows, numbers[0]) for rows in table))
-
-    function = per_chunk
-    if isinstance(table, tf.data.Dataset):
-        chunks, function = tf.data.Dataset.zip(chunks, table.repeat()), gathered
-    elif table is not None:
-        tensors = tuple(map(tf.constant, table))
-        function = lambda numbers: gathered((numbers,), tensors)  # noqa: E731
-    return transforms.mapped(chunks, function, calls=_CHUNKS_AT_ONCE)
-
-
-def _suits_one_thread(plan: Plan, spec: Any) -> bool:
-    """Tells whether a thread should take a whole batch of examples like this, rather than one.
-
-    Handing a small example to another thread takes longer than the work on it.
-    """
-    parts = tf.nest.flatten(spec)
-    if not all(isinstance(each, tf.TensorSpec) and each.shape.is_fully_defined() for each in parts):
-        return False
-    size = sum(each.shape.num_elements() * each.dtype.size for each in parts)
-    return (
-        plan.small
-        and size <= _SMALL_EXAMPLE_BYTES
-        and _SMALLEST_OWN_BATCH <= plan.batch_size <= _LARGEST_OWN_BATCH
-    )
-
-
-def _apply_per_example(rows: tf.data.Dataset, plan: Plan, stages: Stages) -> tf.data.Dataset:
-    """Takes blocks, or the single rows of large records that no `per_chunk` has seen."""
-    assert stages.per_example
-    singly = not (plan.small or stages.per_chunk)
-    spec = rows.element_spec if singly else transforms.resized(rows.element_spec)
-    function = transforms.trace(stages.per_example, spec, own=not stages.from_user)
-    whole = _suits_one_thread(plan, function.output_structure)
-
-    def batched(examples: tf.data.Dataset, calls: int) -> tf.data.Dataset:
-        done = transforms.mapped(examples, function, calls=calls)
-        done = done.batch(plan.batch_size, drop_remainder=_only_full(plan))
-        return transforms.mapped(done, stages.per_batch) if stages.per_batch else done
-
-    # With a tail the batches are cut first, since examples of unknown shape cannot be recut.
-    if not (whole or plan.tail):
-        return batched(rows if singly else transforms.unbatched(rows), 2 * _CORES).prefetch(2)
-
-    def one_batch(*batch: tf.Tensor) -> tf.data.Dataset:
-        return batched(tf.data.Dataset.from_tensor_slices(batch), 0 if whole else _CORES)
-
-    batches = rows if stages.per_chunk else _chunks(rows, plan, plan.batch_size)
-    at_once = _CORES if whole else 2
-    return transforms.interleaved(batches, one_batch, cycle=at_once, calls=at_once)
-
-
-def _batches(ordered: tf.data.Dataset, plan: Plan, stages: Stages) -> tf.data.Dataset:
-    if plan.small and plan.order.shuffle:
-        ordered = buffer.mixed(ordered, plan).prefetch(1)
-    if skip := plan.start % len(plan.rows):
-        ordered = buffer.skipped(ordered, skip) if plan.small else ordered.skip(skip)
-    if stages.per_chunk:
-        size = _chunk_size(plan, stages)
-        ordered = _apply_per_chunk(_chunks(ordered, plan, size), stages).prefetch(2)
-        if size > plan.batch_size:
-            ordered = _as_batches(ordered, plan)
-    return _apply_per_example(ordered, plan, stages) if stages.per_example else ordered
-
-
-def _bare(shards: ShardSet, plan: Plan, stages: Stages) -> tf.data.Dataset:
-    """Returns the batches. They are made by TensorFlow ops alone, so they go wherever it goes."""
-    with tf.device("CPU"):
-        if stages.table is None:
-            ordered = readers.records(shards, plan, stages.parse)
-        else:
-            ordered = readers.row_numbers(plan)
-        batches = _batches(ordered, plan, stages)
-        if plan.num_batches:
-            if plan.order.drop_remainder:  # Another worker may have a step less.
-                batches = batches.take(plan.num_batches)
-            batches = batches.apply(tf.data.experimental.assert_cardinality(plan.num_batches))
-        elif plan.order.num_epochs is None:
-            endless = tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)
-            batches = batches.apply(endless)
-    return batches
-
-
-def lazy_table(shards: ShardSet, plan: Plan, stages: Stages) -> tf.data.Dataset:
-    """Returns a table that puts the plan's rows through `stages` when first asked for."""
-    if len(plan.rows) * shards.mean_record_bytes <= limits.PRELOAD_BYTES:
-        for _ in shards.blocks(plan.rows.start, plan.rows.stop):
-            pass  # TensorFlow would find the same damage, but not name the file.
-    order = Order(_TABLE_BATCH, subset=slice(plan.rows.start, plan.rows.stop))
-    batches = _bare(shards, make_plan(shards, order, label_key=None), stages)
-    return transforms.rebatched(batches, len(plan.rows)).cache()
-
-
-def build(shards: ShardSet, plan: Plan, stages: Stages) -> tf.data.Dataset:
-    """Returns the batches with their options, which only the outermost dataset may have."""
-    settings = tf.data.Options()
+def _options(plan: Plan) -> tf.data.Options:
+    options = tf.data.Options()
     policy = tf.data.experimental.AutoShardPolicy
     # Left to itself, auto-sharding fails on one file and shards a worker's own part again.
-    sharded = plan.order.input_context is not None
-    settings.experimental_distribute.auto_shard_policy = policy.OFF if sharded else policy.DATA
+    sharded = plan.request.input_context is not None
+    options.experimental_distribute.auto_shard_policy = policy.OFF if sharded else policy.DATA
     # Autotuning times every record at every stage, which slows the reader by a quarter.
-    settings.autotune.enabled = False
-    # Fusing stages would undo what `transforms` sets.
-    settings.experimental_optimization.apply_default_optimizations = False
-    if plan.small:  # The stages already run side by side, and their ops are too short to split.
-        settings.threading.max_intra_op_parallelism = 1
-    batches = _bare(shards, plan, stages).with_options(settings)
-    if not (plan.order.reshuffles and shuffling.can_reshuffle()):
-        return batches
-    epoch_batches = math.ceil(len(plan.rows) / plan.batch_size)
-    return reshuffling.guarded(batches, None if plan.order.num_epochs else epoch_batches)
+    options.autotune.enabled = False
+    # The rewrites fuse stages that are meant to run side by side.
+    options.experimental_optimization.apply_default_optimizations = False
+    if plan.in_blocks:  # The ops are too short to split between threads.
+        options.threading.max_intra_op_parallelism = 1
+    return options
+
+
+def finished(dataset: Dataset, plan: Plan) -> Dataset:
+    """Gives the batches their length and their options, which only the outermost may have."""
+    request, count = plan.request, plan.share.num_batches
+    if request.num_epochs is None:
+        dataset = dataset.apply(
+            tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)
+        )
+    elif not request.dynamic_sharding:
+        # With drop_remainder, another worker may have a step less.
+        dataset = dataset.take(count) if request.drop_remainder else dataset
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(count))
+    dataset = dataset.with_options(_options(plan))
+    if not (request.reshuffles and randomness.can_reshuffle()):
+        return dataset
+    epoch_batches = math.ceil(plan.count / plan.share.batch_size)
+    return guard.guarded(dataset, None if request.num_epochs else epoch_batches)

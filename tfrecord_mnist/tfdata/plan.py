@@ -1,58 +1,47 @@
-"""The arithmetic of a `tf.data` pipeline: what to read, in which pieces, and how to batch it."""
+"""The arithmetic of a pipeline: how large its buffer is, and in which pieces the files are read."""
 
 import math
-import warnings
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tfrecord_mnist import limits
-from tfrecord_mnist.errors import flag, whole_number
-from tfrecord_mnist.read.order import checked_epochs, full_batches, subset_rows
+from tfrecord_mnist.errors import DataError, flag
+from tfrecord_mnist.read.order import Order
 from tfrecord_mnist.store import labels
 from tfrecord_mnist.store.shards import ShardSet
+from tfrecord_mnist.tfdata import pieces
+from tfrecord_mnist.tfdata.sharing import Share, share_of
 
-# Up to this size, copying records within a buffer of blocks beats handling them one by one.
-_SMALL_RECORD_BYTES = 4096
-# Readers hand over blocks, since a hand-over between threads costs more than reading a record.
-_BLOCK_BYTES, _MOST_BLOCK_RECORDS, _FEWEST_BLOCK_RECORDS = 2**20, 1024, 64
-# For sets that are grouped by class and too large to hold.
-_PLACES_AT_ONCE, _MOST_PIECES = 64, 2**17
+USUAL_MIN_AFTER_DEQUEUE = 10_000
+# Up to this size, copying records in blocks beats handing them on one by one.
+_SMALL_RECORD_BYTES = 4608
+# A set that is grouped by class, and too large to hold, is read at so many places at once.
+_PLACES_AT_ONCE = 64
+# A reader's turn costs as much as some dozens of small records.
+_SHORTEST_TURN = 64
 
 
-@dataclass(frozen=True)
-class Order:
-    """The arguments that decide which examples each batch holds. `input_fn` describes them."""
+@dataclass(frozen=True, kw_only=True)
+class Request(Order):
+    """The arguments of `input_fn` that decide which examples each batch holds."""
 
-    batch_size: int
-    shuffle: bool = False
-    num_epochs: int | None = 1
-    min_after_dequeue: int = 0
+    min_after_dequeue: int | None = None
     read_threads: int = 1
-    seed: int | None = None
-    drop_remainder: bool = False
-    subset: slice | None = None
-    start_step: int | None = None
     input_context: Any = None
     dynamic_sharding: bool = False
-    # How many replicas tf.distribute may split each batch over, without `input_context`.
-    split_ways: int = 1
 
     def __post_init__(self) -> None:
-        lowest = {"batch_size": 1, "read_threads": 1, "min_after_dequeue": 0}
-        lowest |= {name: 0 for name in ("seed", "start_step") if getattr(self, name) is not None}
-        for name, at_least in lowest.items():
-            object.__setattr__(
-                self, name, whole_number(name, getattr(self, name), at_least=at_least)
-            )
-        for name in ("shuffle", "drop_remainder", "dynamic_sharding"):
-            flag(name, getattr(self, name))
+        super().__post_init__()
+        self._require_whole("read_threads", at_least=1)
+        if self.min_after_dequeue is not None:
+            self._require_whole("min_after_dequeue", at_least=0)
+        flag("dynamic_sharding", self.dynamic_sharding)
         if self.input_context is not None and not hasattr(self.input_context, "input_pipeline_id"):
             raise ValueError(
                 f"input_context must be a tf.distribute.InputContext, not {self.input_context!r}."
             )
-        checked_epochs(self.num_epochs)
         if self.start_step and self.num_epochs is not None:
             raise ValueError(
                 "start_step needs num_epochs=None: a finite dataset has a new order each time it "
@@ -67,212 +56,134 @@ class Order:
     @property
     def reshuffles(self) -> bool:
         """Whether each iterator has an order of its own."""
-        fixed = self.num_epochs is None and (self.seed, self.start_step) != (None, None)
+        fixed = self.num_epochs is None and self.is_pinned
         return self.shuffle and not (fixed or self.dynamic_sharding)
 
-
-class Pieces(NamedTuple):
-    """Runs of records, each within one shard: the entries of the file-name queue."""
-
-    shards: np.ndarray
-    offsets: np.ndarray  # In the shard's uncompressed bytes.
-    firsts: np.ndarray  # Counted from the first of the rows to read.
-    counts: np.ndarray
+    def preloads(self, shards: ShardSet, count: int, array_bytes: int | None = None) -> bool:
+        return not self.dynamic_sharding and super().preloads(shards, count, array_bytes)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
-    """Attributes:
-    order: As asked for.
-    rows: The records that this process reads.
-    pieces: Those rows, cut up for the readers.
-    readers: How many pieces are open at once.
-    block: How many records a reader hands over at a time.
-    stride: How many records enter a buffer of blocks at a time.
-    capacity: Of the shuffle buffer.
-    small: Whether the buffer works on blocks.
-    batch_size: Per replica.
-    num_batches: None if endless or unknown.
-    tail: The sizes of the closing batches, where more than the last one is short.
-    start: How many examples of the endless stream come before the first batch.
-    seed: Differs between workers.
+    """All that fixes the order. It is the same whether the set is preloaded or streamed.
+
+    Attributes:
+        request: What was asked for.
+        shards: What to read.
+        share: This worker's records and batches.
+        blocks: Those of the shards, as their manifests cut them.
+        pieces: The entries of the file queue.
+        readers: How many pieces are open at once.
+        turn: How many records a reader hands over before the next has its turn; None for a block.
+        capacity: How many records the shuffle buffer draws from.
+        grouped: Whether they arrive grouped by class.
+        in_blocks: Whether the buffer takes records a block at a time, rather than singly.
     """
 
-    order: Order
-    rows: range
-    pieces: Pieces
+    request: Request
+    shards: ShardSet
+    share: Share
+    blocks: pieces.Blocks
+    pieces: pieces.Pieces
     readers: int
-    block: int
-    stride: int
+    turn: int | None
     capacity: int
-    small: bool
-    batch_size: int
-    num_batches: int | None
-    tail: list[int]
-    start: int
-    seed: int
+    grouped: bool
+    in_blocks: bool
 
     @property
-    def first_epoch(self) -> int:
-        return self.start // len(self.rows)
+    def count(self) -> int:
+        """How many records an epoch has."""
+        return len(self.share.rows)
 
     @property
-    def written_order(self) -> bool:
-        """Whether the records reach the buffer in the order of the files."""
-        return not self.order.shuffle or len(self.pieces.counts) == 1
+    def start(self) -> int:
+        """How many examples of the endless stream come before the first batch."""
+        return (self.request.start_step or 0) * self.share.batch_size * self.share.replicas
+
+    @property
+    def seed(self) -> int:
+        """A number of 62 bits that differs between workers."""
+        seeds = np.random.SeedSequence([self.request.seed or 0, self.share.worker])
+        return int(seeds.generate_state(1, np.uint64)[0] >> 2)
+
+    @property
+    def only_full_batches(self) -> bool:
+        return self.request.drop_remainder or self.request.num_epochs is None
 
 
-def closing_batches(own: int, batches: int, batch_size: int, replicas: int) -> list[int]:
-    """Returns the sizes of the fewest closing steps that fit `own` examples with no empty batch.
-
-    >>> closing_batches(own=8, batches=3, batch_size=4, replicas=1)
-    [2, 2]
-    >>> closing_batches(own=11, batches=4, batch_size=4, replicas=2)
-    [2, 1]
-    """
-    lacking = batches * batch_size - own
-    count = replicas * math.ceil(lacking / (replicas * (batch_size - 1))) if lacking else 0
-    left = count * batch_size - lacking
-    return [left // count + (index < left % count) for index in range(count)]
+def _capacity(request: Request, fitting: int) -> int:
+    """Returns the size of the buffer, given how many records fit the default one."""
+    asked = request.min_after_dequeue
+    # Three spare batches keep the readers busy while one is being drawn.
+    capacity = (USUAL_MIN_AFTER_DEQUEUE if asked is None else asked) + 3 * request.batch_size
+    return min(capacity, fitting) if asked is None else capacity
 
 
-def _splittable_tail(examples: int, batch_size: int, ways: int) -> list[int]:
-    """Returns other sizes for the last two batches, if splitting the last leaves a replica none.
-
-    tf.distribute gives each replica the rounded-up share, and an empty batch crashes a CPU's
-    convolution.
-
-    >>> _splittable_tail(301, 20, 2), _splittable_tail(302, 20, 2)
-    ([19, 2], [])
-    """
-    last = examples % batch_size
-    if not last or examples < batch_size or last > (ways - 1) * math.ceil(last / ways):
-        return []
-    moved = -last % ways
-    return [batch_size - moved, last + moved] if last + moved <= batch_size else []
-
-
-class _Share(NamedTuple):
-    rows: range
-    worker: int
-    batch_size: int
-    replicas: int  # On this worker.
-    num_batches: int | None
-    tail: list[int]
-
-
-def _share(rows: range, order: Order) -> _Share:
-    """Returns this worker's part of the rows, and batches of which all workers have as many."""
-    context = order.input_context
-    worker, workers, replicas, batch_size = 0, 1, 1, order.batch_size
-    if context is not None:
-        worker, workers = context.input_pipeline_id, context.num_input_pipelines
-        in_sync = max(context.num_replicas_in_sync, workers)
-        if batch_size % in_sync:
-            raise ValueError(
-                f"batch_size {batch_size} cannot be split evenly over {in_sync} replicas."
-            )
-        replicas, batch_size = in_sync // workers, batch_size // in_sync
-    if len(rows) < workers:
-        raise ValueError(f"{len(rows):,} records are too few for {workers} workers.")
-    own = rows[len(rows) * worker // workers : len(rows) * (worker + 1) // workers]
-    if order.num_epochs is None:
-        return _Share(own, worker, batch_size, replicas, None, [])
-    fewest, most = (order.num_epochs * ((len(rows) + up) // workers) for up in (0, workers - 1))
-    if order.drop_remainder:
-        steps = full_batches(fewest, batch_size * replicas)
-        return _Share(own, worker, batch_size, replicas, steps * replicas, [])
-    batches = replicas * math.ceil(most / (batch_size * replicas))
-    if fewest < batches:
-        raise ValueError(
-            f"{len(rows):,} records cannot give each of {workers * replicas} replicas a batch of "
-            f"at most {batch_size} in every step. Raise batch_size, or pass drop_remainder=True."
-        )
-    tail = closing_batches(order.num_epochs * len(own), batches, batch_size, replicas)
-    if context is None and not order.dynamic_sharding:
-        tail = _splittable_tail(most, batch_size, order.split_ways)
-    return _Share(own, worker, batch_size, replicas, batches, tail if len(tail) > 1 else [])
-
-
-def _pieces(shards: ShardSet, rows: range, most_records: int) -> Pieces:
-    """Cuts the rows at shard borders and, where seeking is cheap, after `most_records`."""
-    parts = []
-    for number, shard in enumerate(shards.shards):
-        first = int(shards.starts[number])
-        low, high = max(rows.start - first, 0), min(rows.stop - first, shard.entry.records)
-        if low < high:
-            starts = np.arange(low, high, high - low if shard.entry.compression else most_records)
-            offsets, counts = shards.offsets(number, starts), np.diff(starts, append=high)
-            parts.append(
-                (np.full(len(starts), number), offsets, starts + first - rows.start, counts)
-            )
-    return Pieces(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _warn_if_unmixable(shards: ShardSet, pieces: Pieces, capacity: int) -> None:
+def _refuse_if_unmixable(shards: ShardSet, cut: pieces.Pieces, capacity: int) -> None:
     compressed = np.array([shard.entry.compression is not None for shard in shards.shards])
-    if (
-        len(pieces.counts) < _PLACES_AT_ONCE
-        and (pieces.counts[compressed[pieces.shards]] > capacity).any()
-    ):
-        warnings.warn(
-            f"The labels in {shards} are grouped by class, and the set is too large to hold and, "
-            "being compressed, cannot be read at many places at once. It may train badly. "
-            "Shuffle it once: convert_to_tfrecords --source FILES --directory NEW --shuffle",
-            stacklevel=4,
+    counts = (cut.highs - cut.lows)[compressed[cut.shards]]
+    if len(cut.shards) < _PLACES_AT_ONCE and (counts > capacity).any():
+        raise DataError(
+            f"The records in {shards} are grouped by class, and can be neither held in memory nor, "
+            "being compressed, read at many places at once. Shuffle them once, with "
+            "convert_to_tfrecords --source FILES --directory NEW --shuffle; or pass a "
+            "min_after_dequeue of your own, which is obeyed."
         )
 
 
 def make_plan(
-    shards: ShardSet, order: Order, *, label_key: str | None, held_bytes: float | None = None
+    shards: ShardSet, request: Request, *, label_key: str | None = None, split_ways: int = 1
 ) -> Plan:
-    """Plans a pipeline. The result, and so the order, does not depend on whether it is preloaded.
+    """Plans a pipeline.
 
     Args:
         shards: What to read.
-        order: How.
+        request: How.
         label_key: The key by which the records might be grouped; None for any.
-        held_bytes: The size of a small record in the buffer, if it is parsed before it gets there.
+        split_ways: How many replicas tf.distribute may split each batch over, unasked.
     """
-    share = _share(subset_rows(shards, order.subset), order)
+    ways = 1 if request.dynamic_sharding else split_ways
+    share = share_of(request.rows(shards), request, request.input_context, ways)
     count, record_bytes = len(share.rows), shards.mean_record_bytes
-    small = record_bytes <= _SMALL_RECORD_BYTES and not order.dynamic_sharding
-    # Three spare batches keep the readers busy while one is being drawn.
-    capacity = min(order.min_after_dequeue + 3 * order.batch_size, count)
-    readers = order.read_threads if order.shuffle else 1
-    block = max(1, min(_MOST_BLOCK_RECORDS, int(_BLOCK_BYTES / record_bytes)))
-    grouped = order.shuffle and capacity < count and labels.grouped(shards, label_key, share.rows)
-    if grouped and count * ((small and held_bytes) or record_bytes) <= limits.PRELOAD_BYTES:
-        capacity, grouped = count, False
-    most_records = count
-    if grouped:
+    fitting = max(1, int(limits.BUFFER_BYTES / record_bytes))
+    capacity = min(_capacity(request, fitting), count)
+    in_blocks = record_bytes <= _SMALL_RECORD_BYTES and not request.dynamic_sharding
+    readers = request.read_threads if request.shuffle else 1
+
+    span = range(share.rows[0], share.rows[-1] + 1)
+    partial = request.shuffle and capacity < count
+    grouped = request.shuffle and labels.grouped(shards, label_key, span)
+    # A buffer that was lowered to fit its budget is made up for by the order of reading.
+    scattered = grouped or (partial and capacity < _capacity(request, count))
+    compressed = any(shard.entry.compression for shard in shards.shards)
+    if grouped and count * record_bytes <= limits.PRELOAD_BYTES:
+        capacity, scattered = count, False
+    elif grouped and compressed and count <= fitting:
+        capacity, scattered, in_blocks = count, False, False  # Singly, it is held only once.
+    elif not partial:
+        scattered = False
+    elif grouped or (scattered and compressed):
         readers = max(readers, _PLACES_AT_ONCE)
-        block = min(block, math.ceil(capacity / readers))
-        most_records = block * math.ceil(count / (block * _MOST_PIECES))
-    elif order.dynamic_sharding:
-        most_records = math.ceil(count / _PLACES_AT_ONCE)
-    pieces = _pieces(shards, share.rows, most_records)
-    if grouped:
-        _warn_if_unmixable(shards, pieces, capacity)
-    readers = min(readers, len(pieces.counts))
-    if order.shuffle and readers > 1:  # The buffer should hold a block from every reader.
-        share_of_buffer = max(math.ceil(capacity / readers), _FEWEST_BLOCK_RECORDS if small else 1)
-        block = min(block, share_of_buffer)
-    block = min(block, math.ceil(pieces.counts.mean()))
-    seeds = np.random.SeedSequence([order.seed or 0, share.worker])
+
+    blocks = pieces.blocks_of(shards, share.rows)
+    wanted = count if scattered else _PLACES_AT_ONCE if request.dynamic_sharding else 1
+    cut = pieces.cut(shards, share.rows, blocks, wanted)
+    if grouped and scattered and request.min_after_dequeue is None:
+        _refuse_if_unmixable(shards, cut, capacity)
+    readers = min(readers, len(cut.shards))
+    # The buffer should hold a turn of every reader.
+    turn = max(math.ceil(capacity / readers), _SHORTEST_TURN if in_blocks else 1)
+    longest = min(blocks.records.max(), (cut.highs - cut.lows).max())
     return Plan(
-        order=order,
-        rows=share.rows,
-        pieces=pieces,
+        request=request,
+        shards=shards,
+        share=share,
+        blocks=blocks,
+        pieces=cut,
         readers=readers,
-        block=block,
-        # A third more than the buffer keeps, so that the first step already gives a batch.
-        stride=max(capacity + capacity // 3, readers * block),
+        turn=turn if readers > 1 and turn < longest else None,
         capacity=capacity,
-        small=small,
-        batch_size=share.batch_size,
-        num_batches=None if order.dynamic_sharding else share.num_batches,
-        tail=share.tail,
-        start=(order.start_step or 0) * share.batch_size * share.replicas,
-        seed=int(seeds.generate_state(1, np.uint64)[0] >> 2),
+        grouped=grouped,
+        in_blocks=in_blocks,
     )

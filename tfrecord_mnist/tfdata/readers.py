@@ -1,170 +1,255 @@
-"""The file-name queue and its readers, as TensorFlow ops. A block is a tuple of tensors of rows.
+"""Reading a piece of a file, block by block. No record leaves before its block is checked.
 
-No block is a slice of a larger tensor: `rebatch` logs an error whenever it joins such a one.
+There are two routes, which give the same records. The fast one takes a block's bytes as one string.
+It cannot seek, so its plain twin, TensorFlow's record reader, serves the rest.
 """
 
-import math
 import os
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfrecord_mnist.store.shards import ShardSet
-from tfrecord_mnist.tfdata import shuffling, transforms
+from tfrecord_mnist.format.framing import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES
+from tfrecord_mnist.format.strings import starts_of
+from tfrecord_mnist.tfdata import ops, pieces
+from tfrecord_mnist.tfdata.ops import lookup, plain
 from tfrecord_mnist.tfdata.plan import Plan
 
-# From the numbers of some pieces to their blocks.
-Reader = Callable[[tf.data.Dataset], tf.data.Dataset]
-# From a block of serialized records to its rows; None keeps them serialized.
-Parse = Callable[[tf.Tensor], tuple] | None
+Dataset = tf.data.Dataset
 _LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 2**18, 2**23
-_SPANS_AT_ONCE = 64
-_FOREVER = np.iinfo(np.int64).max
+# The fast route keeps the size of each record in memory, where they differ.
+_MOST_SIZES = 2**24
+_NOT_AS_DESCRIBED = (
+    "cannot be read, is damaged, or is not the file that its manifest describes. If it was "
+    "converted again, open it again; else run `tfrecord_mnist verify`."
+)
 
 
-def _entry(column: np.ndarray, number: Any) -> Any:
-    """Returns a piece's or a shard's value, with no op if all have the same."""
-    if isinstance(number, int):
-        return column.item(number)
-    return column.item(0) if (column == column[0]).all() else tf.gather(column, number)
+def _fingerprint(data: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(tf.bitcast(tf.fingerprint(tf.reshape(data, [1])), tf.int64), [])
 
 
-def _open(path: Any, compression: Any, offset: Any, buffer_bytes: int) -> tf.data.Dataset:
-    """Returns a file's records from an offset on. The op checks every CRC."""
-    inputs = {"filenames": path, "compression_type": compression, "buffer_size": buffer_bytes}
-    if tf.is_tensor(offset) or offset:
-        # This op declares its result's type wrongly, which logs a warning; reshaping drops that.
-        variant = tf.reshape(tf.raw_ops.TFRecordDatasetV2(**inputs, byte_offsets=offset), [])
-    else:
-        variant = tf.raw_ops.TFRecordDataset(**inputs)
-    return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
+def _strings(variant: tf.Tensor) -> Dataset:
+    # One op declares its result's type wrongly, which logs a warning; reshaping drops that.
+    return tf.data.experimental.from_variant(tf.reshape(variant, []), tf.TensorSpec([], tf.string))
 
 
-def _piece_reader(shards: ShardSet, plan: Plan, parse: Parse) -> Callable[[Any], tf.data.Dataset]:
-    """Returns a function from a piece's number to its blocks."""
-    paths = np.array([os.fsencode(each.path) for each in shards.shards], object)
-    compressions = np.array([(each.entry.compression or "").upper() for each in shards.shards], "O")
-    pieces, size = plan.pieces, plan.block
-    whole = pieces.counts == np.diff(shards.starts)[pieces.shards]
-    stops_inside_block = (~whole & (pieces.counts > size) & (pieces.counts % size > 0)).any()
+def _numbered(first: Any, stop: Any, blocks: Dataset, empty: Any) -> Dataset:
+    """Pairs the blocks with their numbers. What could not be read is `empty`, and fails its check.
 
-    def read(piece: Any) -> tf.data.Dataset:
-        shard, count = _entry(pieces.shards, piece), _entry(pieces.counts, piece)
-        path = _entry(paths, shard)
-        records = _open(
-            path,
-            _entry(compressions, shard),
-            _entry(pieces.offsets, piece),
-            _LOCAL_BUFFER_BYTES if shards.local else _REMOTE_BUFFER_BYTES,
-        )
-        count = tf.convert_to_tensor(count, tf.int64)
-        blocks = (records.take(count) if stops_inside_block else records).batch(
-            tf.minimum(count, size)
-        )
-        # TensorFlow takes several kinds of damage for the end of the file. The empty block that
-        # then follows fails the count.
-        nothing = tf.data.Dataset.from_tensors(np.empty(0, object))
-        left = tf.data.Dataset.range(count, 0, -size)
-        counted = tf.data.Dataset.zip(left, blocks.concatenate(nothing))
-
-        def checked(left: tf.Tensor, block: tf.Tensor) -> tuple:
-            message = [path, "ended early in TensorFlow's reader. Run `tfrecord_mnist verify`."]
-            wanted = tf.minimum(left, size)
-            enough = tf.raw_ops.Assert(condition=tf.size(block, tf.int64) >= wanted, data=message)
-            with tf.control_dependencies([enough]):  # A file that has grown gives more.
-                block = tf.slice(block, tf.zeros([1], tf.int64), [wanted])
-            return parse(block) if parse else (block,)
-
-        # A lone reader leaves the parsing to another thread.
-        apart = plan.readers == 1 and pieces.counts.max() > size
-        return transforms.mapped(counted.prefetch(1) if apart else counted, checked)
-
-    return read
+    TensorFlow's own errors name no file, and it takes some damage for the end of the file.
+    """
+    numbers = Dataset.range(first, stop)
+    read = Dataset.zip(numbers, blocks).ignore_errors(log_warning=True)  # The numbers bound it.
+    nothing = Dataset.from_tensors((tf.constant(-1, tf.int64), empty)).repeat()
+    return Dataset.zip(numbers, read.concatenate(nothing))
 
 
-def _piece_order(plan: Plan, key: Any, epoch: tf.Tensor) -> tf.Tensor:
-    numbers = tf.range(len(plan.pieces.counts), dtype=tf.int64)
-    return shuffling.shuffled(numbers, key, epoch) if plan.order.shuffle else numbers
+def _fast_blocks(plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+    """Returns for each piece the first block that goes the fast way, and the one after the last."""
+    blocks, cut = plan.blocks, plan.pieces
+    entries = [shard.entry for shard in plan.shards.shards]
+    window, size, record_bytes, compressed = np.array(
+        [(e.window or 0, e.stream_bytes, e.record_bytes or 0, bool(e.compression)) for e in entries]
+    )[cut.shards].T
+    first, stop = (blocks.shards.searchsorted(cut.shards, side) for side in ("left", "right"))
+    whole, rest = np.divmod(size, np.maximum(window, 1))
+    # A record has to end in every window.
+    suits = (window > 0) & (record_bytes <= window) & (stop - first == whole + (rest > 0))
+    suits &= (record_bytes > 0) | (plan.in_blocks and blocks.records.sum() <= _MOST_SIZES)
+    suits &= np.bincount(cut.shards)[cut.shards] == 1
+    # It gets to a block by reading all before it, which is cheap on a local disk.
+    worth = (cut.stop_blocks - cut.first_blocks) * (record_bytes > 0) * plan.shards.local
+    suits &= (compressed > 0) | (cut.first_blocks - first <= worth + (worth > 0))
+    starts = np.where(suits & (compressed > 0), first, cut.first_blocks)
+    stops = np.minimum(cut.stop_blocks, np.where(compressed, stop, first + whole))
+    return starts, np.where(suits, stops, starts)
 
 
-def _epochs(plan: Plan, read: Reader, in_order: Callable[[], tf.data.Dataset]) -> tf.data.Dataset:
-    """Returns all epochs in turn: blocks for `buffer` if the plan is small, else shuffled rows.
+class Reader:
+    """Makes the dataset of a piece's records, in blocks.
 
     Args:
         plan: What to read.
-        read: For pieces that are shuffled.
-        in_order: Gives an epoch's blocks, if they come in the written order.
+        framed: Whether a block is a uint8 matrix with a whole framed record in each row, which
+            needs records of one size. Otherwise it is a vector of payloads.
     """
-    order = plan.order
 
-    def epoch(number: Any = None, key: Any = None) -> tf.data.Dataset:
-        if plan.written_order:
-            blocks = in_order()
-        else:
-            blocks = read(tf.data.Dataset.from_tensor_slices(_piece_order(plan, key, number)))
-        if plan.small:
-            return transforms.rebatched(blocks, plan.stride) if order.shuffle else blocks
-        rows = transforms.unbatched(blocks)
-        if not order.shuffle:
-            return rows
-        return shuffling.shuffle_singly(rows, plan.capacity, key + number)
+    def __init__(self, plan: Plan, *, framed: bool) -> None:
+        self._plan, self._framed = plan, framed
+        blocks, cut, shards = plan.blocks, plan.pieces, plan.shards.shards
+        self._entries = [shards[number].entry for number in np.unique(cut.shards).tolist()]
+        sizes = {entry.record_bytes for entry in self._entries}
+        self._record_bytes = sizes.pop() if len(sizes) == 1 else None
+        self._buffer_bytes = _LOCAL_BUFFER_BYTES if plan.shards.local else _REMOTE_BUFFER_BYTES
+        fast_from, plain_from = _fast_blocks(plan)
+        fast = fast_from < plain_from
+        self._any_fast, self._any_plain = fast.any(), (plain_from < cut.stop_blocks).any()
+        lows, highs = (
+            pieces.places_of(blocks.firsts + more, plan.share.rows) for more in (0, blocks.records)
+        )
+        rows, ends = plan.share.rows, blocks.firsts + blocks.records
+        self._numbers = (lambda at: at + rows.start) if isinstance(rows, range) else lookup(rows)
+        read = ends[cut.stop_blocks - 1] - blocks.firsts[fast_from]
+        self._all_wanted = isinstance(rows, range) and (read == cut.highs - cut.lows).all()
+        self._piece = _Columns(
+            shard=cut.shards,
+            low=cut.lows,
+            high=cut.highs,
+            fast_from=fast_from,
+            plain_from=plain_from,
+            stop=cut.stop_blocks,
+        )
+        self._block = _Columns(**blocks._asdict(), low=lows, high=highs)
+        origins = [shard.described_by if shard.entry.blocks is None else None for shard in shards]
+        self._any_old = any(origins)
+        self._shard = _Columns(
+            path=np.array([os.fsencode(shard.path) for shard in shards], object),
+            compression=np.array([(s.entry.compression or "").upper() for s in shards], object),
+            window=np.array([shard.entry.window or 1 for shard in shards]),
+            size=np.array([shard.entry.stream_bytes for shard in shards]),
+            manifest=np.array([os.fsencode(each[0] if each else "") for each in origins], object),
+            described=np.array([each[1] if each else 0 for each in origins], "u8").view("i8"),
+        )
+        if self._any_fast and not self._record_bytes:
+            self._sizes_from, self._sizes = self._record_sizes(np.unique(cut.shards[fast]))
 
-    if plan.written_order and (plan.small or not order.shuffle):  # All epochs arrive alike.
-        return epoch() if order.num_epochs == 1 else epoch().repeat(order.num_epochs)
-    numbers = tf.data.Dataset.range(plan.first_epoch, order.num_epochs or _FOREVER)
-    return transforms.interleaved(tf.data.Dataset.zip(numbers, shuffling.keys(plan, 0)), epoch)
-
-
-def row_numbers(plan: Plan) -> tf.data.Dataset:
-    """Returns what `records` would, with each record's number in its place."""
-    firsts, counts = plan.pieces.firsts, plan.pieces.counts
-
-    def spans(piece: tf.Tensor) -> tf.data.Dataset:
-        first, stop = tf.gather(firsts, piece), tf.gather(firsts + counts, piece)
-        starts = tf.range(first, stop, plan.block)
-        return tf.data.Dataset.from_tensor_slices((starts, tf.minimum(starts + plan.block, stop)))
-
-    def read(numbers: tf.data.Dataset) -> tf.data.Dataset:
-        some = transforms.interleaved(numbers, spans, cycle=plan.readers).batch(_SPANS_AT_ONCE)
-        return transforms.mapped(
-            some, lambda starts, stops: (tf.ragged.range(starts, stops).values,)
+    def _record_sizes(self, numbers: np.ndarray) -> tuple[Any, tf.Tensor]:
+        """Returns the sizes of all records in those shards, and where each block's begin."""
+        blocks, shards = self._plan.blocks, self._plan.shards.shards
+        sizes = np.concatenate([shards[number].sizes() for number in numbers.tolist()])
+        starts = starts_of(blocks.records * np.isin(blocks.shards, numbers))
+        return lookup(starts), tf.constant(
+            sizes.view(np.int32) if sizes.itemsize == 4 else sizes.astype(np.int32)
         )
 
-    def in_order() -> tf.data.Dataset:
-        return tf.data.Dataset.from_tensors((tf.range(len(plan.rows), dtype=tf.int64),))
+    def _checked(self, piece: tf.Tensor, valid: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+        path = self._shard.path(self._piece.shard(piece))
+        return ops.asserted(valid, [path, _NOT_AS_DESCRIBED], value)
 
-    return _epochs(plan, read, in_order)
+    def _wanted(self, piece: tf.Tensor, block: tf.Tensor, records: tf.Tensor) -> tf.Tensor:
+        """Returns a copy of those records of a block that belong to the piece."""
+        low = tf.maximum(self._block.low(block), self._piece.low(piece))
+        high = tf.maximum(tf.minimum(self._block.high(block), self._piece.high(piece)), low)
+        return tf.gather(records, self._numbers(tf.range(low, high)) - self._block.firsts(block))
+
+    def _cut_up(self, block: tf.Tensor, data: tf.Tensor) -> tf.Tensor:
+        """Returns the records in a block's bytes."""
+        if self._framed:
+            return tf.reshape(tf.io.decode_raw(data, tf.uint8), [-1, self._record_bytes])
+        count = self._block.records(block)
+        if self._record_bytes:
+            sizes = tf.fill([count], self._record_bytes)
+        else:
+            sizes = tf.slice(self._sizes, [self._sizes_from(block)], [count])
+        starts = tf.cumsum(sizes, exclusive=True) + HEADER_BYTES
+        return tf.strings.substr(data, starts, sizes - FRAME_BYTES)
+
+    def _windows(self, shard: tf.Tensor, first: Any, stop: Any) -> tuple[tf.Tensor, Dataset]:
+        """Returns a file's odd bytes, and a whole window for each of some blocks."""
+        compression, window = self._shard.compression(shard), self._shard.window(shard)
+        rest, skipped = self._shard.size(shard) % window, self._block.offsets(first) // window
+
+        def fixed(size: Any, header: Any, footer: Any) -> Dataset:
+            variant = tf.raw_ops.FixedLengthRecordDatasetV2(
+                filenames=self._shard.path(shard),
+                header_bytes=header,
+                record_bytes=size,
+                footer_bytes=footer,
+                buffer_size=self._buffer_bytes,
+                compression_type=compression,
+            )
+            return _strings(variant)
+
+        # The reader takes no short window. A compressed file cannot be entered at its end, so its
+        # odd bytes are taken from the front, and the windows run ahead of the blocks.
+        head, front = tf.constant(""), tf.constant(0, tf.int64)
+        if any(entry.compression for entry in self._entries):
+            front = tf.where(tf.equal(compression, ""), front, rest)
+            read = _numbered(0, 1, fixed(tf.maximum(front, 1), 0, 0).take(tf.sign(front)), "")
+            head = read.get_single_element()[1][1]
+        windows = fixed(window, front + skipped * window, rest - front)
+        return head, _numbered(first, stop, windows, "")
+
+    def _fast(self, piece: tf.Tensor) -> Dataset:
+        shard, first, stop = (self._piece[n](piece) for n in ("shard", "fast_from", "plain_from"))
+        head, blocks = self._windows(shard, first, stop)
+
+        def realigned(carried: tf.Tensor, arrival: tuple) -> tuple:
+            block, (_, window) = arrival
+            data, size = tf.strings.join([carried, window]), self._block.sizes(block)
+            size = tf.minimum(tf.cast(size, tf.int32), tf.strings.length(data))
+            own = tf.strings.substr(data, 0, size)
+            return tf.strings.substr(data, size, -1), (block, (block, own))
+
+        def checked(block: tf.Tensor, found: tuple) -> tuple:
+            valid = tf.equal(_fingerprint(found[1]), self._block.framed(block))
+            records = self._cut_up(block, self._checked(piece, valid, found[1]))
+            return (records if self._all_wanted else self._wanted(piece, block, records),)
+
+        if any(entry.compression or not entry.record_bytes for entry in self._entries):
+            blocks = blocks.prefetch(1).scan(head, plain(realigned))
+        return blocks.map(plain(checked))
+
+    def _plain(self, piece: tf.Tensor) -> Dataset:
+        shard, first, stop = (self._piece[name](piece) for name in ("shard", "plain_from", "stop"))
+        numbers = tf.range(first, tf.maximum(first, stop))
+        counts = self._block.records(numbers)
+        variant = tf.raw_ops.TFRecordDatasetV2(
+            filenames=self._shard.path(shard),
+            compression_type=self._shard.compression(shard),
+            buffer_size=self._buffer_bytes,
+            byte_offsets=self._block.offsets(tf.minimum(first, stop - 1)),
+        )
+        records = _strings(variant)
+        counts = tf.concat([counts, [1]], 0)
+        # Large records are moved into their block singly, since cutting a batch would copy them.
+        blocks = records.batch(counts[0] if self._plan.in_blocks else 1).rebatch(counts)
+        blocks = _numbered(first, stop, blocks, np.empty(0, object))
+
+        def checked(block: tf.Tensor, found: tuple) -> tuple:
+            data, expected = (
+                tf.strings.reduce_join(records := found[1]),
+                self._block.payloads(block),
+            )
+            valid = tf.equal(tf.size(records, tf.int64), self._block.records(block))
+            valid &= tf.equal(found[0], block)
+            valid &= tf.equal(expected, 0) | tf.equal(_fingerprint(data), expected)
+            if self._framed:
+                payloads = tf.io.decode_raw(self._checked(piece, valid, data), tf.uint8)
+                payloads = tf.reshape(payloads, [-1, (self._record_bytes or 0) - FRAME_BYTES])
+                records = tf.pad(payloads, [[0, 0], [HEADER_BYTES, FOOTER_BYTES]])
+            else:
+                records = self._checked(piece, valid, records)
+            # A part of a batch shares its memory, which `rebatch` logs as an error.
+            if self._all_wanted and (self._framed or not self._plan.in_blocks):
+                return (records,)
+            return (self._wanted(piece, block, records),)
+
+        return blocks.prefetch(1).map(plain(checked))
+
+    def _if_manifest_unchanged(self, piece: tf.Tensor) -> tf.Tensor:
+        """Stands in for the fingerprints that an older manifest lacks."""
+        shard = self._piece.shard(piece)
+        path, expected = self._shard.manifest(shard), self._shard.described(shard)
+        found = tf.cond(
+            tf.equal(expected, 0), lambda: expected, lambda: _fingerprint(tf.io.read_file(path))
+        )
+        return self._checked(piece, tf.equal(found, expected), piece)
+
+    def __call__(self, piece: tf.Tensor) -> Dataset:
+        piece = self._if_manifest_unchanged(piece) if self._any_old else piece
+        blocks = self._fast(piece) if self._any_fast else self._plain(piece)
+        if self._any_fast and self._any_plain:
+            blocks = blocks.concatenate(self._plain(piece))
+        return blocks if self._all_wanted else blocks.filter(plain(lambda b: tf.size(b) > 0))
 
 
-def records(shards: ShardSet, plan: Plan, parse: Parse) -> tf.data.Dataset:
-    """Returns the records of all epochs, as `_epochs` describes, through `parse` if it is given."""
-    read_piece, count = _piece_reader(shards, plan, parse), len(plan.pieces.counts)
-    # The readers go on while the buffer mixes a stride.
-    ahead = math.ceil(plan.stride / plan.block) if plan.small and plan.order.shuffle else 2
+class _Columns(dict):
+    """Some columns of numbers, each an attribute that looks one of its entries up."""
 
-    def read(numbers: tf.data.Dataset) -> tf.data.Dataset:
-        calls = min(plan.order.read_threads, plan.readers)
-        blocks = transforms.interleaved(numbers, read_piece, cycle=plan.readers, calls=calls)
-        return blocks.prefetch(ahead)
+    def __init__(self, **columns: np.ndarray) -> None:
+        super().__init__({name: lookup(column) for name, column in columns.items()})
 
-    def in_order() -> tf.data.Dataset:
-        # A reader that starts at an offset is serializable only inside a function.
-        if count == 1 and not plan.pieces.offsets[0]:
-            return read_piece(0).prefetch(ahead)
-        return read(tf.data.Dataset.range(count))
-
-    return _dealt_out(plan, read) if plan.order.dynamic_sharding else _epochs(plan, read, in_order)
-
-
-def _dealt_out(plan: Plan, read: Reader) -> tf.data.Dataset:
-    """Returns rows from a queue of tickets, one per piece and epoch, for a service to share out."""
-    count, num_epochs = len(plan.pieces.counts), plan.order.num_epochs
-
-    def piece(ticket: tf.Tensor) -> tf.Tensor:
-        return _piece_order(plan, tf.constant(plan.seed, tf.int64), ticket // count)[ticket % count]
-
-    tickets = tf.data.Dataset.range(count * num_epochs if num_epochs else _FOREVER)
-    rows = transforms.unbatched(read(transforms.mapped(tickets, piece)))
-    return shuffling.shuffle_singly(rows, plan.capacity, plan.seed) if plan.order.shuffle else rows
+    __getattr__ = dict.__getitem__

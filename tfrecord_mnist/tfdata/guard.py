@@ -1,4 +1,4 @@
-"""Datasets that have a new order for each iterator, and so cannot be split by position."""
+"""Keeps a dataset that has a new order for each iterator from being split by position."""
 
 import functools
 import inspect
@@ -12,18 +12,6 @@ _REMEDY = (
     "this dataset has a new order on each pass, so the parts would share records. To hold records "
     "out, pass subset=slice(0, n) for one part and subset=slice(n, None) for the other."
 )
-
-
-def first_fixed(draws: Callable[[], tf.data.Dataset], key: int) -> tf.data.Dataset:
-    """Returns a dataset of one int64: `key` for the first iterator, and a new one for each later.
-
-    Args:
-        draws: Makes random numbers that are new for each iterator. Each call starts them afresh.
-        key: For the first iterator.
-    """
-    offset = tf.bitwise.bitwise_xor(draws().take(1).get_single_element(), key)
-    pair = tf.data.Dataset.zip(tf.data.Dataset.from_tensors(offset), draws())
-    return pair.map(tf.autograph.experimental.do_not_convert(lambda a, b: a ^ b))
 
 
 def _passing_on(method: Callable[..., Any]) -> Callable[..., Any]:

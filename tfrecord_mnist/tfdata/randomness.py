@@ -5,11 +5,13 @@ TensorFlow's wrappers mix in the global seed, which the workers of one job may h
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tfrecord_mnist.tfdata import reshuffling, transforms
+from tfrecord_mnist.tfdata.ops import plain
 from tfrecord_mnist.tfdata.plan import Plan
 
+FOREVER = np.iinfo(np.int64).max
 _PHILOX = 1
 
 
@@ -54,27 +56,35 @@ def can_reshuffle() -> bool:
     return tf.executing_eagerly() or tf.inside_function()
 
 
-def keys(plan: Plan, purpose: int) -> tf.data.Dataset:
-    """Returns endless int64 keys, new for each iterator if the plan reshuffles."""
-    seed, spec = plan.seed + purpose, tf.TensorSpec([], tf.int64)
+def iterator_key(seed: int, *, renewed: bool) -> tf.data.Dataset:
+    """Returns a dataset of one int64: the seed or, if `renewed`, another for each later iterator.
+
+    Being one element, it also makes tf.data service's dynamic sharding fail, since all workers but
+    one get none. They would otherwise all serve the same batches.
+    """
+    key = tf.data.Dataset.from_tensors(tf.constant(seed, tf.int64))
+    if not (renewed and can_reshuffle()):
+        return key
 
     def draws() -> tf.data.Dataset:
-        if not can_reshuffle():
-            return _seeded(tf.raw_ops.RandomDataset, spec, seed)
         return _seeded(
             tf.raw_ops.RandomDatasetV2,
-            spec,
+            key.element_spec,
             seed,
             seed_generator=tf.raw_ops.DummySeedGenerator(),
             rerandomize_each_iteration=True,
         )
 
-    if plan.order.num_epochs is not None:
-        return draws()
-    # One element, so that tf.data service's dynamic sharding leaves all workers but one with
-    # none, and fails. They would otherwise all serve the same batches.
-    if plan.order.reshuffles and can_reshuffle():
-        once = reshuffling.first_fixed(draws, seed)
-    else:
-        once = tf.data.Dataset.from_tensors(tf.constant(seed, tf.int64))
-    return transforms.interleaved(once, lambda key: tf.data.Dataset.from_tensors(key).repeat())
+    first_draw = draws().take(1).get_single_element()
+    pair = tf.data.Dataset.zip(key, draws())
+    return pair.map(plain(lambda key, draw: key ^ draw ^ first_draw))
+
+
+def epoch_keys(plan: Plan) -> tf.data.Dataset:
+    """Returns an int64 for each epoch, from the one in which the first batch lies."""
+    first, stop = plan.start // plan.count, plan.request.num_epochs or FOREVER
+
+    def keys(key: tf.Tensor) -> tf.data.Dataset:
+        return tf.data.Dataset.range(first, stop).map(plain(lambda epoch: key ^ epoch))
+
+    return iterator_key(plan.seed, renewed=plan.request.reshuffles).flat_map(plain(keys))

@@ -1,4 +1,4 @@
-"""What has to hold although the pipeline's functions bypass tf.data's usual executor."""
+"""What has to hold for `preprocess`, for saved iterators and for the log."""
 
 import gc
 

@@ -1,12 +1,13 @@
-"""From a batch of serialized records to tensors with the dtypes and shapes that were written."""
+"""From a block of records to tensors with the dtypes and shapes that were written."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from tfrecord_mnist.format import schema
 from tfrecord_mnist.format.schema import Feature
+from tfrecord_mnist.store.survey import Survey
 
 _STORED_DTYPES = {"bytes": tf.string, "float": tf.float32, "int64": tf.int64, "none": tf.float32}
 _LIST_SUFFIX = "/feature_list"
@@ -124,3 +125,36 @@ def restore(serialized: tf.Tensor, features: dict[str, Feature]) -> dict[str, An
     parsed = parse(serialized, specs, features) if specs else {}
     batch_size = serialized.shape[0] or tf.shape(serialized)[0]
     return {key: _restore(key, each, parsed, batch_size) for key, each in features.items()}
+
+
+def can_slice(survey: Survey, keys: Iterable[str]) -> bool:
+    """Tells whether those features lie at the same bytes of every record, ready to be cut out."""
+
+    def lies_fixed(key: str) -> bool:
+        feature = survey.features[key]
+        place = (survey.places or {}).get(_as_bytes(key, feature) or key)
+        if place is None or not feature.dense:
+            return False
+        # Among several varints, only those of one byte each are sure to keep their places.
+        return feature.kind != "int64" or feature.fixed_size in (1, place[1])
+
+    return all(map(lies_fixed, keys))
+
+
+def sliced(framed: tf.Tensor, survey: Survey, key: str) -> tf.Tensor:
+    """Returns a feature as `[count, values]`, from a matrix with a framed record in each row."""
+    feature = survey.features[key]
+    stored = _as_bytes(key, feature)
+    start, length = (survey.places or {})[stored or key]
+    data = tf.slice(framed, [0, start], [-1, length])
+    if feature.kind == "bytes":
+        return data
+    if feature.kind == "float":
+        dtype = tf.float64 if stored else tf.float32
+        values = tf.bitcast(tf.reshape(data, [-1, feature.fixed_size, dtype.size]), dtype)
+    else:
+        values = tf.cast(data, tf.int64)
+        if length > feature.fixed_size:  # One varint: seven bits to a byte, the lowest first.
+            digits = tf.bitwise.left_shift(values & 0x7F, 7 * tf.range(length, dtype=tf.int64))
+            values = tf.reduce_sum(digits, axis=1, keepdims=True)
+    return tf.cast(values, feature.dtype)
