@@ -70,7 +70,7 @@ def split_in(path: str) -> str | None:
     return names.split_mentioned(name) or split_of_folder(folder)
 
 
-def _by_name(paths: list[str]) -> tuple[dict[str, list[str]], list[str]]:
+def by_name(paths: list[str]) -> tuple[dict[str, list[str]], list[str]]:
     """Returns files by the split in their names, and a note on those left out for naming none.
 
     If no file names a split, all are training data.
@@ -88,8 +88,8 @@ def _by_name(paths: list[str]) -> tuple[dict[str, list[str]], list[str]]:
 
 
 def one_per_split(paths: list[str]) -> tuple[dict[str, str], list[str]]:
-    """As `_by_name`, for formats in which two files may be different sets or copies of one."""
-    splits, notes = _by_name(paths)
+    """As `by_name`, for formats in which two files may be different sets or copies of one."""
+    splits, notes = by_name(paths)
     for split, files in splits.items():
         if len(files) > 1:
             raise DataError(
