@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,7 +15,8 @@ from tfrecord_mnist.images import codec
 from tfrecord_mnist.images import layout as layouts
 from tfrecord_mnist.images.shapes import ImageSize
 from tfrecord_mnist.parallel import Progress, starmap
-from tfrecord_mnist.store import class_maps, finding
+from tfrecord_mnist.sources.image_files import FILE_NAMES_FILE
+from tfrecord_mnist.store import class_maps, file_names, finding
 from tfrecord_mnist.store.names import TRAIN, is_clutter
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.store.splits import by_split
@@ -29,6 +30,8 @@ _JOB_BYTES, _JOB_IMAGES = 2**19, 512
 _PARALLEL_BYTES, _PARALLEL_IMAGES = 2**22, 2000
 # Each image of a job: where it goes, and its pixels or its file.
 _Job = list[tuple[bytes, np.ndarray | bytes]]
+# Takes an image's new path, and the `filename` of its record.
+_Listed = Callable[[bytes, str], None]
 
 
 @dataclass(frozen=True)
@@ -90,27 +93,34 @@ class _Split:
             os.mkdir(self._folders[label])
         return self._folders[label]
 
-    def _images(self) -> Iterator[tuple[np.ndarray | bytes, int]]:
+    def _images(self) -> Iterator[tuple[np.ndarray | bytes, int, str | None]]:
         layout = self._layout
         for block in self.shards.blocks():
-            for example in decode_singly(self.shards, block, layout.keys):
+            examples = decode_singly(self.shards, block, layout.keys)
+            for example, origin in zip(
+                examples, file_names.in_block(self.shards, block), strict=True
+            ):
                 image = layout.image(example)
                 if isinstance(image, np.ndarray) and not 0 < image.shape[2] <= 4:
                     raise DataError(
                         f"{self.shards} holds images of {image.shape[2]} channels, which no PNG or "
                         "JPEG file can. Read them with Records."
                     )
-                yield image, layout.label(example)
+                yield image, layout.label(example), origin
 
-    def jobs(self, root: bytes, extension: str, flat: bool) -> Iterator[tuple[_Job, int]]:
+    def jobs(
+        self, root: bytes, extension: str, flat: bool, listed: _Listed
+    ) -> Iterator[tuple[_Job, int]]:
         """Yields lists of images, each with the number of its first."""
         size = min(_JOB_IMAGES, max(1, int(_JOB_BYTES / self.shards.mean_record_bytes)))
         job: _Job = []
-        for number, (image, label) in enumerate(self._images()):
+        for number, (image, label, origin) in enumerate(self._images()):
             labelled = self._layout.label_key is not None
             folder = self._class_folder(root, label) if labelled and not flat else root
             name = f"{self.name}_{number}{f'_{label}' * labelled}.{extension}"
             job.append((folder + b"/" + name.encode(), image))
+            if origin is not None:
+                listed(job[-1][0], origin)
             if len(job) == size or number + 1 == len(self.shards):
                 yield job, number + 1 - len(job)
                 job = []
@@ -137,6 +147,25 @@ def _staged(folder: str) -> Iterator[str]:
                 os.rmdir(folder)  # Succeeds only if nothing was exported.
 
 
+@contextlib.contextmanager
+def _listing(folder: bytes) -> Iterator[_Listed]:
+    """Gives a function that adds to the folder's list of file names, made on first use."""
+    with contextlib.ExitStack() as stack:
+        file = None
+
+        def add(path: bytes, origin: str) -> None:
+            nonlocal file
+            start = ",\n " if file else "{\n "
+            if file is None:
+                listing = os.path.join(folder, FILE_NAMES_FILE.encode())
+                file = stack.enter_context(storage.open_write(listing))
+                stack.callback(file.write, b"\n}\n")
+            own = path.removeprefix(folder + b"/").decode()
+            file.write(f"{start}{json.dumps(own)}: {json.dumps(origin)}".encode())
+
+        yield add
+
+
 def export(
     files: finding.Files,
     to: storage.PathLike,
@@ -152,7 +181,8 @@ def export(
     """Writes each image as a file such as `5_Sandal/train_12_5.png`: split, number, label.
 
     Several splits get a folder each. The class names also go, exactly, in class_names.json. With
-    PNG, converting the folder gives the same pixels, labels and class names again.
+    PNG, converting the folder gives the same pixels, labels and class names again. If the records
+    have a `filename`, filenames.json gives that of each new file.
 
     Args:
         files: A path, a split's name, a glob, a folder, or a list of them.
@@ -190,17 +220,17 @@ def export(
     done, total = 0, sum(len(split.shards) for split in splits)
     stream_bytes = sum(split.shards.stream_bytes for split in splits)
 
-    def jobs(staging: bytes) -> Iterator[tuple[_Job, codec.Format, str, int]]:
+    def jobs(staging: bytes, listed: _Listed) -> Iterator[tuple[_Job, codec.Format, str, int]]:
         for split in splits:
             root = staging
             if len(splits) > 1 and not flat:
                 os.mkdir(root := os.path.join(staging, split.name.encode()))
-            for job, first in split.jobs(root, extension, flat):
+            for job, first in split.jobs(root, extension, flat, listed):
                 yield job, _KINDS[extension], str(split.shards), first
 
     parallel = total >= _PARALLEL_IMAGES or stream_bytes >= _PARALLEL_BYTES
-    with _staged(folder) as staging:
-        with starmap(_write, jobs(os.fsencode(staging)), parallel=parallel) as counts:
+    with _staged(folder) as staging, _listing(os.fsencode(staging)) as listed:
+        with starmap(_write, jobs(os.fsencode(staging), listed), parallel=parallel) as counts:
             for count in counts:
                 done += count
                 if progress:

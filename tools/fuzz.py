@@ -15,7 +15,9 @@ import json
 import random
 import struct
 import sys
+import tarfile
 import tempfile
+import zipfile
 from pathlib import Path
 
 import atheris
@@ -27,7 +29,14 @@ with atheris.instrument_imports(include=["tfrecord_mnist"]):
     from tfrecord_mnist.format import decoding, framing, protos, values
     from tfrecord_mnist.format.strings import Strings
     from tfrecord_mnist.read.records import Records
-    from tfrecord_mnist.sources import idx
+    from tfrecord_mnist.sources import (  # noqa: F401
+        archives,
+        idx,
+        image_files,
+        image_pairs,
+        image_targets,
+        label_joins,
+    )
     from tfrecord_mnist.store import fingerprints, manifest, names, scanning
     from tfrecord_mnist.store.survey import Survey
     from tfrecord_mnist.write.values import write_features, write_images
@@ -141,6 +150,80 @@ def fuzz_manifest(data: bytes, folder: Path) -> None:
         list(records.batches(2))
 
 
+def _zipped(files: dict[str, bytes]) -> bytes:
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    return packed.getvalue()
+
+
+def _found(path: Path, skip_bad: bool) -> dict:
+    asked = image_targets.Asked.checked(None, None, None, None, None, None)
+    return image_targets.find([str(path)], asked, image_files.Account(skip_bad))[1]
+
+
+def fuzz_archive(data: bytes, folder: Path) -> None:
+    """An archive is refused, or has only names within it and members of the size it states."""
+    (folder / "a.zip").write_bytes(data)
+    archive = archives.Archive(str(folder / "a.zip"))
+    for name in archive.names.tolist():
+        assert not name.startswith(b"/") and b".." not in name.split(b"/")
+    for member in archive.members(archive.names, b""):
+        with contextlib.suppress(DataError):
+            assert len(image_files.read(member)) == member.size
+
+
+def fuzz_layout(data: bytes, folder: Path) -> None:
+    """Whatever the names in an archive, no image is converted twice, or is another's mask."""
+    listed = set(data.decode(errors="replace").replace("\0", "").split()[:30])
+    (folder / "a.zip").write_bytes(_zipped(dict.fromkeys(sorted(listed), b"")))
+    splits = _found(folder / "a.zip", skip_bad=True).values()
+    parts = [part for each in splits for part in (each.names, each.masks) if part is not None]
+    used = [name for part in parts for name in part.tolist()]
+    assert len(used) == len(set(used)) <= len(listed)
+
+
+def fuzz_boxes(data: bytes, folder: Path) -> None:
+    """A box file is refused, or gives one finite box of one width for each line with a number."""
+    boxes = np.array(image_pairs.parse_boxes(data, "fuzzed"), np.float32)
+    assert not len(boxes) or (boxes.shape[1] in (5, 6) and np.isfinite(boxes).all())
+    if data.isascii():
+        assert len(boxes) == sum(any(map(str.isdigit, line)) for line in data.decode().splitlines())
+
+
+def fuzz_labels(data: bytes, folder: Path) -> None:
+    """Any tables beside four images are refused, or account for each with a finite label."""
+    images = ["images/a.png", "images/b.png", "images/1.png", "test/1.png"]
+    tables = dict(zip(["labels.csv", "test.txt"], data[1:].split(SEPARATOR), strict=False))
+    (folder / "a.zip").write_bytes(_zipped(dict.fromkeys(images, b"") | tables))
+    skip_bad = bool(data[:1] and data[0] & 1)
+    splits = _found(folder / "a.zip", skip_bad).values()
+    assert skip_bad or sum(map(len, splits)) == len(images)
+    for each in splits:
+        assert each.labels is None or np.isfinite(each.labels).all()
+
+
+def _image_seeds(target: str) -> list[bytes]:
+    if target == "archive":
+        with tarfile.open(fileobj=(tar := io.BytesIO()), mode="w") as archive:
+            archive.addfile(tarfile.TarInfo("é/1.png"))
+        return [_zipped({"a/1.png": b"x" * 50, "é/": b"", "b": b"1"}), tar.getvalue()[:2048]]
+    if target == "layout":
+        return [
+            b"w/seg_train/a/1.png w/seg_train/b/c/1.png w/seg_test/a/1.png w/class_names.json",
+            b"images/val/1.png masks/val/1_mask.png labels/val/1.txt classes.txt",
+            b"train/cat.0.png train/dog.0.png test/1.png x.csv",
+            b"0_a/train_0_0.png 1_b/train_1_1.png",
+        ]
+    if target == "boxes":
+        return [b"0 .5 0.5 1e-1 1\r\n\n2\t0,5 1 1 1", b"1,2,3,4,5,6"]
+    return [
+        b"\0file,label,split\na,x,train\nb.png,y,val\nimages/1,x,train" + SEPARATOR + b"test/1 x",
+        b"\1id;p;q\na;0;1\nb;1;1\nc;0;0",
+        b"\1a.png,1.5\nb.png,NA\nb.png,2",
+    ]
+
+
 def _places(node):
     """Yields every container in some JSON, with each of its keys."""
     for key in node if isinstance(node, dict) else range(len(node)):
@@ -180,6 +263,8 @@ def mutate_json(data: bytes, max_size: int, seed: int) -> bytes:
 
 
 def _seeds(target: str, folder: Path) -> list[bytes]:
+    if target in ("archive", "layout", "boxes", "labels"):
+        return _image_seeds(target)
     if target == "idx":
         images = struct.pack(">4I", 0x803, 2, 2, 2) + bytes(8)
         labels = struct.pack(">2I", 0x801, 2) + bytes(2)
@@ -206,6 +291,10 @@ TARGETS = {
     "decoder": fuzz_decoder,
     "idx": fuzz_idx,
     "manifest": fuzz_manifest,
+    "archive": fuzz_archive,
+    "layout": fuzz_layout,
+    "boxes": fuzz_boxes,
+    "labels": fuzz_labels,
 }
 
 

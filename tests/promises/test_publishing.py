@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 import tfrecord_mnist as tm
+from tfrecord_mnist.store.splits import USUAL
 
 from damage import contents, flip
-from helpers import run_command, write_numbered
+from helpers import photos, run_command, write_numbered
 
 # Converts in a copy of the folder, stopping at the first step that touches the disk; then in
 # another copy at the second, and so on until one runs to its end.
@@ -21,7 +22,7 @@ STOP_AT_EVERY_STEP = """
 import errno, itertools, os, shutil, signal, sys
 from tfrecord_mnist import convert
 
-how, old, source, results = sys.argv[1:]
+how, old, source, results, *append = sys.argv[1:]
 
 def stopping(function, steps, stop_at):
     def step(*arguments, **options):
@@ -40,7 +41,7 @@ for stop_at in itertools.count(1):  # Step 0 makes the folder, which is there al
         for name in ["mkdir", "fsync", "replace", "remove", "unlink", "rmdir"]:
             setattr(os, name, stopping(getattr(os, name), steps, stop_at))
         try:
-            convert(folder, source, 2, num_shards=2)
+            convert(folder, source, 2, num_shards=2, append=bool(append))
         except (OSError, KeyboardInterrupt):
             os._exit(3)
         os._exit(0 if next(steps) <= stop_at else 3)
@@ -92,6 +93,35 @@ def test_a_conversion_stopped_at_any_step_loses_nothing_and_can_be_run_again(tmp
             assert contents(folder) == contents(old)
         tm.convert(folder, source, 2, num_shards=2)
         assert contents(folder) == contents(new)
+
+
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGINT", "full disk"])
+def test_an_append_stopped_at_any_step_adds_all_or_nothing_and_never_twice(tmp_path, how):
+    old, new, results = tmp_path / "old", tmp_path / "new", tmp_path / "results"
+    source = photos(tmp_path / "more", ["ant"], range(4))
+    for folder in (old, new):
+        tm.convert(folder, photos(tmp_path / "first", ["cat"], range(6)), 2, num_shards=2)
+    tm.convert(new, source, 2, num_shards=2, append=True)
+
+    done = run_command("python", "-c", STOP_AT_EVERY_STEP, how, old, source, results, "append")
+
+    assert done.returncode == 0, done.stderr
+    seen = set()
+    for folder in results.iterdir():
+        try:
+            counts = [len(tm.Records(folder / f"{s}.tfrecords")[:]["label"]) for s in USUAL[:2]]
+        except tm.DataError as error:
+            assert "run it again" in str(error)
+            counts = []
+        seen.add(tuple(counts))
+        if counts == [4, 2]:
+            tm.convert(folder, source, 2, num_shards=2, append=True)
+        else:
+            with pytest.raises(FileExistsError, match="already has"):
+                tm.convert(folder, source, 2, num_shards=2, append=True)
+        assert contents(folder).items() >= contents(new).items()
+        assert {path.name for path in folder.glob("*.*")} == contents(new).keys()
+    assert seen == {(4, 2), (), (6, 4)}
 
 
 def test_a_write_that_finds_no_room_is_one_line_and_changes_nothing(tmp_path):

@@ -147,14 +147,34 @@ def test_image_past_the_limit_is_refused(folder, refused, monkeypatch):
     refused(put(folder, ["a/1.png"]), "1.png", "limit")
 
 
-def test_wrong_level_is_refused(folder, refused):
-    put(folder, ["pets/cat/1.png", "pets/dog/1.png"])
+def test_one_image_is_no_source(folder, refused):
+    refused(put(folder, ["1.png"]) / "1.png", "folder")
 
-    refused(folder, "too high", "pets")
-    refused(put(folder / "a", ["flat/train_0_1.png"]), "too high")
-    refused(put(folder / "b", ["images/1.png"]), "too high")
-    refused(folder / "pets/cat", "too low")
-    refused(folder / "pets/cat/1.png", "folder")
+
+def test_max_side_shrinks_in_proportion_and_keeps_each_format(folder, convert, refused):
+    large, small = numbered_images(1, (90, 120, 3))[0], image_file(COLOUR[0], "JPEG")
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    files = [image_file(large, "JPEG"), image_file(large), image_file(large, "JPEG", exif=exif)]
+    put(folder, ["a/1.jpg", "a/2.png", "a/3.jpg", "a/4.jpg"], [*files, small])
+
+    stored = convert(folder, max_side=20)["train"]
+
+    opened = [Image.open(io.BytesIO(each)) for each in stored["image_raw"]]
+    assert [each.format for each in opened] == ["JPEG", "PNG", "JPEG", "JPEG"]
+    assert [each.size for each in opened] == [(20, 15), (20, 15), (15, 20), (4, 6)]
+    assert (stored["width"].tolist(), stored["image_raw"][3]) == ([20, 20, 15, 4], small)
+    refused(folder, "max_side", "image_size", max_side=20, image_size=8)
+    refused(folder, "max_side", max_side=0)
+
+
+def test_max_side_is_suggested_for_camera_photos_only(folder, convert):
+    put(folder, ["big/a/1.jpg"], [image_file(np.zeros((1500, 2000, 3), np.uint8), "JPEG")])
+    put(folder, ["small/a/1.png"])
+
+    assert "3 megapixels" in (notes := convert(folder / "big").notes) and "--max_side" in notes
+    assert "max_side" not in convert(folder / "big", max_side=1900).notes
+    assert "max_side" not in convert(folder / "small").notes
 
 
 def test_link_to_a_folder_above_is_refused(folder, refused):

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from tfrecord_mnist.errors import first_few
 from tfrecord_mnist.format import decoding, encoding, framing
 from tfrecord_mnist.format.columns import ABSENT, Columns
 from tfrecord_mnist.images.codec import file_shape
+from tfrecord_mnist.store import file_names
 from tfrecord_mnist.store.survey import Tally
 
 _DIGEST_BYTES = 12
@@ -34,6 +35,7 @@ class Finding:
         count: How many records it concerns.
         records: The numbers of all members of a group; for shapes, of one example.
         text: The same as a sentence.
+        filenames: For each of `records`, the file that it was made from, or None.
     """
 
     kind: Kind
@@ -41,6 +43,7 @@ class Finding:
     count: int
     records: list[int]
     text: str
+    filenames: list[str | None] = field(default_factory=list)
 
 
 def _groups(digests: np.ndarray, chosen: np.ndarray) -> list[np.ndarray]:
@@ -54,6 +57,10 @@ def _groups(digests: np.ndarray, chosen: np.ndarray) -> list[np.ndarray]:
 def _repeated(digests: np.ndarray) -> np.ndarray:
     distinct, counts = np.unique(digests, return_counts=True)
     return distinct[counts > 1]
+
+
+def _files(names: list[str | None]) -> str:
+    return f" Files: {first_few(filter(None, names), 6)}." if any(names) else ""
 
 
 class _Contents:
@@ -104,8 +111,16 @@ class _Contents:
             block = encoding.encode(columns, len(block))  # Writers differ in the order of keys.
         return block.payloads.tolist()
 
+    def file_name(self, row: int) -> str | None:
+        shards = self.split.shards
+        if not file_names.key_of(shards):
+            return None
+        return file_names.in_block(shards, shards.take(np.array([row])))[0]
+
     def _finding(self, kind: Kind, count: int, records: Sequence[int], text: str) -> Finding:
-        return Finding(kind, [self.split.path], count, list(records), f"{self.name}: {text}")
+        names = list(map(self.file_name, records))
+        text = f"{self.name}: {text}{_files(names)}"
+        return Finding(kind, [self.split.path], count, list(records), text, names)
 
     def repeats(self) -> Iterator[Finding]:
         for group in _groups(self.digests, _repeated(self.digests)):
@@ -153,7 +168,9 @@ def _overlaps(contents: list[_Contents]) -> Iterator[Finding]:
         holders, rows = [contents[place] for place in places], (group - starts[places]).tolist()
         members = (f"record {row} of {each.name}" for each, row in zip(holders, rows, strict=True))
         text = f"The same {holders[0].noun} is in {first_few(members, 4)}."
-        yield Finding("overlap", [each.split.path for each in holders], len(rows), rows, text)
+        names = [each.file_name(row) for each, row in zip(holders, rows, strict=True)]
+        paths = [each.split.path for each in holders]
+        yield Finding("overlap", paths, len(rows), rows, text + _files(names), names)
 
 
 def findings(splits: Sequence[Opened]) -> list[Finding]:

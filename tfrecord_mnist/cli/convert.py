@@ -63,8 +63,16 @@ def _add_source_flags(parser: terminal.Parser) -> None:
         "--skip_bad",
         action="store_true",
         default=None,
-        help="skip unreadable images, and list them",
+        help="skip and list unreadable images, and images and targets that lack each other",
     )
+    add(
+        "--labels",
+        metavar="FILE",
+        help="a table of file names and labels, a folder of masks or box files, or one of the "
+        "words folders, names and none (default: worked out from the source)",
+    )
+    add("--class_names", metavar="A,B,...", help="the classes, in the order of their labels")
+    add("--max_boxes", type=int, metavar="N", help="pad each image's boxes to N, and count them")
 
     add = parser.add_argument_group("CSV").add_argument
     add(
@@ -72,6 +80,8 @@ def _add_source_flags(parser: terminal.Parser) -> None:
         metavar="VALUES",
         help="for empty cells, and setting each type: age=0,city=unknown or one per column, 0,,0.5",
     )
+    add("--delimiter", metavar="CHAR", help="what parts the cells: a character, tab or space")
+    add("--text_encoding", metavar="NAME", help="such as windows-1252 (default: UTF-8, or a BOM)")
     add("--header", action=either, help="whether the first row names the columns")
     add("--label_column", metavar="NAME", help="the label in rows of pixels: a name, first or last")
     add(
@@ -102,7 +112,7 @@ def _parser() -> terminal.Parser:
         nargs="+",
         action="extend",
         help="a folder or files: IDX, class folders of images, CSV, CIFAR or other fixed-length "
-        "records, npz, TFRecords; or mnist, fashion_mnist, kmnist, qmnist, emnist/letters and the "
+        "records, Parquet, npz, npy, TFRecords; or mnist, fashion_mnist, kmnist, qmnist, emnist/letters and the "
         "other parts of EMNIST, cifar10, cifar100 "
         "(default: the IDX files in --directory, or else the bundled MNIST)",
     )
@@ -127,6 +137,7 @@ def _parser() -> terminal.Parser:
         action="store_true",
         help="replace the whole data set in --directory, whatever it is",
     )
+    add("--append", action="store_true", help="add the source to the splits in --directory")
     add("--num_shards", type=int, default=1, help="files per split (default: 1)")
     add(
         "--compression",

@@ -143,6 +143,7 @@ def _predict(flags: argparse.Namespace) -> None:
     ):
         where = each.path if each.record is None else f"{each.path}#{each.record}"
         name = terminal.printable(each.class_name) if each.class_name else each.label
+        origin = f"\t{terminal.printable(each.filename)}" if each.filename else ""
         sys.stdout.write(
-            f"{terminal.printable(where)}\t{each.label}\t{name}\t{each.probability:.4f}\n"
+            f"{terminal.printable(where)}\t{each.label}\t{name}\t{each.probability:.4f}{origin}\n"
         )

@@ -10,6 +10,7 @@ from tfrecord_mnist.format.strings import common
 
 RAW_IMAGE_KEY = "image_raw"
 IMAGE_SHAPE_KEYS = ("height", "width", "depth")
+FILE_NAME_KEY = "filename"
 # Raw pixels begin with these by chance too seldom to matter. A JPEG's end is checked as well.
 PNG_START, JPEG_START, JPEG_END = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"\xff\xd9"
 # In order of preference.

@@ -17,12 +17,13 @@ from tfrecord_mnist.images.suffixes import is_picture_name
 from tfrecord_mnist.model import backend, evaluate
 from tfrecord_mnist.model.cnn import image_shape
 from tfrecord_mnist.model.saving import ModelLike, load_model
-from tfrecord_mnist.sources import image_tree
+from tfrecord_mnist.sources import image_files
+from tfrecord_mnist.store import file_names
 from tfrecord_mnist.store.shards import ShardSet
-from tfrecord_mnist.tfdata.images import input_fn
+from tfrecord_mnist.tfdata.input_fn import input_fn
 
-# Where each image of a batch is from, and the images.
-_Named = tuple[list[tuple[str, int | None]], tf.Tensor]
+# The path, record and filename of each image of a batch, and the images.
+_Named = tuple[list[tuple[str, int | None, str | None]], tf.Tensor]
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Prediction:
         label: The number of the class.
         class_name: Its name, if the training set had names.
         probability: The model's probability for that class, from 0 to 1.
+        filename: The name of the file that the record was made from, if it has one.
     """
 
     path: str
@@ -42,6 +44,7 @@ class Prediction:
     label: int
     class_name: str | None
     probability: float
+    filename: str | None = None
 
 
 def _picture_batches(paths: list[str], shape: Shape, size: int) -> Iterator[_Named]:
@@ -53,14 +56,15 @@ def _picture_batches(paths: list[str], shape: Shape, size: int) -> Iterator[_Nam
         for start in range(0, len(paths), size):
             some = paths[start : start + size]
             images = np.stack(list(threads.map(load, some)))
-            yield [(path, None) for path in some], tf.constant(images)
+            yield [(path, None, None) for path in some], tf.constant(images)
 
 
 def _record_batches(
     files: str, shape: Shape, size: int, image_key: str | None, planar: bool | None
 ) -> Iterator[_Named]:
     shards = ShardSet.of(files)
-    places = ((each.path, row) for each in shards.shards for row in range(each.entry.records))
+    rows = ((each.path, row) for each in shards.shards for row in range(each.entry.records))
+    places = ((*row, name) for row, name in zip(rows, file_names.in_order(shards), strict=True))
     batches = input_fn(
         shards,
         size,
@@ -79,7 +83,7 @@ def _pictures_in(path: str) -> list[str] | None:
     """Returns the image files that an argument means; None if it means records."""
     if not os.path.isdir(path):
         return [path] if is_picture_name(path) and os.path.exists(path) else None
-    return image_tree.pictures_under(path) or None
+    return image_files.pictures_under(path) or None
 
 
 def _paths(inputs: object) -> list[str]:
@@ -141,7 +145,7 @@ def predict(
             best = zip(
                 places, found.argmax(axis=1).tolist(), found.max(axis=1).tolist(), strict=True
             )
-            for (path, record), label, probability in best:
-                yield Prediction(path, record, label, class_names.get(label), probability)
+            for (path, record, name), label, probability in best:
+                yield Prediction(path, record, label, class_names.get(label), probability, name)
 
     return predictions()

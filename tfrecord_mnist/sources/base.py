@@ -22,11 +22,13 @@ class Images:
             strings, each one image's raw pixels or an encoded file.
         labels: `[count]` integers, or None for unlabelled images.
         shapes: `[count, 3]` heights, widths and depths, when `images` is a list.
+        features: Further columns, as `write_features` takes them.
     """
 
     images: np.ndarray | list[bytes]
     labels: np.ndarray | None
     shapes: np.ndarray | None = None
+    features: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,7 @@ class Request:
 
     Attributes:
         name: The source, for messages.
-        paths: Its files, or for images its folder. Absolute.
+        paths: Its files, or for images its folders, archives and tables. Absolute.
         directory: Where the splits will go.
         progress: For a kind that must read through its files before anything can be written.
         cuts_validation: Whether a validation size was given, which undoes an earlier cut.

@@ -8,10 +8,11 @@ from typing import Any
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError, first_few, one_of
+from tfrecord_mnist.format import signatures
 from tfrecord_mnist.images.suffixes import is_picture_name
 from tfrecord_mnist.parallel import Progress
 from tfrecord_mnist.sources import base, catalogue, content, idx, kinds
-from tfrecord_mnist.sources.kinds import KINDS
+from tfrecord_mnist.sources.kinds import ARCHIVE_SUFFIX, KINDS
 from tfrecord_mnist.store import finding, names, recognising
 from tfrecord_mnist.store.names import is_clutter
 from tfrecord_mnist.store.splits import USUAL, split_in
@@ -19,25 +20,26 @@ from tfrecord_mnist.store.splits import USUAL, split_in
 # Those given, by name. Each kind checks its own.
 Options = dict[str, Any]
 _BINARY_OPTIONS = {"header_bytes", "label_bytes", "planar"}
+_MOST_PREVIEWS, _SMALL_TABLE_BYTES = 100, 2**20
 
 
 def _kind_of_file(path: str, options: Options) -> str:
     """Returns the kind of a file that is not TFRecords."""
     if kind := kinds.of_name(os.path.basename(path)):
         return kind
+    if ARCHIVE_SUFFIX.search(path):
+        return "images"
     head = content.head_of(path)
     if idx.starts_so(head):
         return "idx"
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    signatures.refuse_foreign(path, head)
     if re.search(r"\.(txt|data|dat|tab)(\.gz|\.xz)?$", path.lower()) and b"\0" not in head:
         return "csv"
     if "shape" in options:
         return "binary"
     content.refuse_unreadable(path)
-    if head.startswith(b"\x80"):
-        raise DataError(
-            f"{path} looks like a Python pickle, which is never opened. For CIFAR, take the binary "
-            "version; else save the arrays with np.savez."
-        )
     raise DataError(
         f"{path} is none of {kinds.ALL_DESCRIBED}. If it is, say which with source_type."
     )
@@ -60,7 +62,7 @@ def _listing(folder: str) -> tuple[dict[str, list[str]], list[str]]:
     for name, is_folder in _entries(folder):
         if is_folder and not idx.is_named_so(name):
             folders.append(os.path.join(folder, name))
-        elif len(files.get("images", ())) > 100 and is_picture_name(name):
+        elif len(files.get("images", ())) > _MOST_PREVIEWS and is_picture_name(name):
             continue
         elif kind := kinds.of_name(name):
             files.setdefault(kind, []).append(os.path.join(folder, name))
@@ -78,7 +80,7 @@ def _below(folders: list[str], levels: int = 3) -> tuple[str, str] | None:
     return _below(deeper, levels - 1) if deeper else None
 
 
-def _has_images(folder: str, levels: int = 3) -> bool:
+def _has_images(folder: str, levels: int = 8) -> bool:
     subfolders = []
     for name, is_folder in _entries(folder):
         if is_folder:
@@ -86,6 +88,15 @@ def _has_images(folder: str, levels: int = 3) -> bool:
         elif is_picture_name(name):
             return True
     return levels > 1 and any(_has_images(each, levels - 1) for each in subfolders)
+
+
+def _names_images(table: str, images: list[str]) -> bool:
+    """Tells a table of labels for a few images from one that they only illustrate."""
+    if not images or storage.stamp(table)[0] > _SMALL_TABLE_BYTES:
+        return False
+    from tfrecord_mnist.sources import label_tables
+
+    return label_tables.is_about(storage.read_bytes(table), table, images)
 
 
 def _in_folder(folder: str, asked: str | None) -> tuple[str, list[str]]:
@@ -100,7 +111,11 @@ def _in_folder(folder: str, asked: str | None) -> tuple[str, list[str]]:
             files.setdefault(kind, []).extend(paths if kind != "images" else [])
     loose = files.pop("images", [])
     # A few pictures beside data files are previews, and a table beside images describes them.
-    of_images = not asked and (len(loose) > 100 or any(map(_has_images, folders)))
+    of_images = not asked and (
+        len(loose) > _MOST_PREVIEWS
+        or any(map(_has_images, folders))
+        or any(_names_images(table, loose) for table in files.get("csv", ()))
+    )
     if asked in (None, "tfrecords") and not of_images:
         records = set(recognising.files_in(folder))
         files = {k: rest for k, some in files.items() if (rest := sorted(set(some) - records))}
@@ -112,7 +127,7 @@ def _in_folder(folder: str, asked: str | None) -> tuple[str, list[str]]:
         return asked, files.get(asked) or sorted(visible)
     if of_images or (loose and not files):
         files["images"] = [folder]
-    if len(files) > 1 and "csv" in files and not any(map(split_in, files["csv"])):
+    if len(files) > 1 and "csv" in files and (of_images or not any(map(split_in, files["csv"]))):
         del files["csv"]
     if len(files) > 1:
         raise DataError(
@@ -125,6 +140,7 @@ def _in_folder(folder: str, asked: str | None) -> tuple[str, list[str]]:
         raise DataError(
             f"{folder} is a level too high: the {below[1]} files are in {below[0]}. Name that."
         )
+    content.refuse_foreign_in(folder)
     held = first_few(sorted(name for name, _ in _entries(folder))) or "nothing"
     raise DataError(
         f"{folder} has no examples: it holds {held}. A source is {kinds.ALL_DESCRIBED}."
@@ -177,6 +193,7 @@ def _locate(
 ) -> tuple[str, list[str], list[str]]:
     """Returns the kind of source, the paths to open it with, and those that are left out."""
     asked = asked or ("binary" if _BINARY_OPTIONS & options.keys() else None)
+    asked = asked or ("images" if {"labels", "max_boxes"} & options.keys() else None)
     data = [path for path in arguments if not _is_bookkeeping(path)] or arguments
     meant = {argument: _expanded(argument) for argument in data}
     folders = [path for path in meant if storage.is_folder(path) and not _is_idx(path)]
@@ -199,6 +216,8 @@ def _locate(
             content.require_file(path)
             kind = "tfrecords" if path in records else asked or _kind_of_file(path, options)
             by_kind.setdefault(kind, []).append(path)
+    if by_kind.keys() == {"images", "csv"}:  # The tables hold the labels.
+        by_kind["images"] += by_kind.pop("csv")
     if len(by_kind) > 1:
         examples = " and ".join(f"{files[0]} ({kind})" for kind, files in by_kind.items())
         raise DataError(f"A source is of one kind, but this has {examples}. Convert them apart.")

@@ -1,82 +1,97 @@
-"""Folders of image files.
+"""Image files, in folders or archives.
 
 The splits cannot be planned until every file is known to be valid, and the layout depends on all
-their sizes. So all are decoded first, and their pixels wait in a temporary file.
+their sizes. So all are decoded first, and what is made of them waits in a temporary file.
 """
 
 import dataclasses
 import functools
-import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
 from tfrecord_mnist import limits, storage
 from tfrecord_mnist.errors import DataError, first_few, flag, whole_number
-from tfrecord_mnist.format.strings import starts_of
-from tfrecord_mnist.images import codec
+from tfrecord_mnist.format.schema import FILE_NAME_KEY
+from tfrecord_mnist.format.strings import Strings, starts_of
 from tfrecord_mnist.images.shapes import ImageSize, parse_size
 from tfrecord_mnist.parallel import Progress, starmap
-from tfrecord_mnist.sources import base, image_jobs, image_tree
+from tfrecord_mnist.sources import base, image_files, image_jobs, image_targets
+from tfrecord_mnist.sources.image_files import Account, Files
+from tfrecord_mnist.sources.image_targets import Examples
 
 _ENCODINGS = ("auto", "raw", "original", "png", "jpeg")
-# Pixels beyond this are decoded a second time, rather than fill the temporary folder.
+# Images beyond this are decoded a second time, rather than fill the temporary folder.
 _SPOOL_BYTES = 2 * 2**30
 # A job is about this many bytes of files: tens of milliseconds, whatever the images' size.
 _JOB_BYTES, _JOB_FILES = 2**19, 512
 # Less than this is decoded before workers could start.
 _PARALLEL_BYTES, _PARALLEL_FILES = 2**23, 4000
+_CAMERA_PIXELS = 2_000_000
+_IMAGE, _MASK = 0, 1
 
 
 class _Images(base.Labelled):
-    def __init__(self, files: image_tree.Files, target: image_jobs.Target) -> None:
-        self._files, self.target, self.labels = files, target, files.labels
-        self.shapes = np.zeros((len(files), 3), np.int32)
-        self._usable, self.deep = np.zeros((2, len(files)), bool)
+    def __init__(
+        self, files: Files, examples: Examples, target: image_jobs.Target, max_boxes: int | None
+    ) -> None:
+        self._files, self.examples, self._max_boxes = files, examples, max_boxes
+        self.target, self.labels = target, examples.classes
+        self.shapes = np.zeros((len(examples), 3), np.int32)
+        self._usable, self.deep = np.zeros((2, len(examples)), bool)
         self.paged: list[tuple[str, int]] = []
         self._spool = storage.Spool()
-        self._starts = np.full(len(files), -1)  # In the spool.
-        sample = files.paths(slice(None, None, max(1, len(files) // 16)))
-        sizes = [os.path.getsize(path) for path in sample if os.path.isfile(path)]
-        self.file_bytes = max(1, sum(sizes) // len(sample))
+        # There, each image is followed by its mask. A length of 0 is for one that is not there.
+        self._starts = np.zeros(len(examples), np.int64)
+        self._lengths = np.zeros((len(examples), 2), np.uint32)
+        self._spooled_images = True
+        self.file_bytes = files.mean_bytes(examples.names)
 
     def file_names(self) -> Iterator[bytes]:
-        paths = itertools.chain.from_iterable(map(self.paths, self.jobs()))
-        return (b"/".join(path.rsplit(b"/", 2)[-2:]) for path in paths)
+        top = os.fsencode(os.path.basename(self._files.root)) + b"/"
+        return (b"/".join((top + name).rsplit(b"/", 2)[-2:]) for name in self.examples.names)
 
     @functools.cached_property
     def example_bytes(self) -> float:
         pixels = float(self.shapes.prod(axis=1).mean())
-        own = pixels if self.target.encoding == "raw" else min(pixels, self.file_bytes)
+        own = pixels if self.target.raw else min(pixels, self.file_bytes)
         # Blocks may grow sixteenfold, so that one of photographs still has work for eight cores.
-        return max(min(own, limits.BLOCK_BYTES / 8), own / 16)
+        return max(min(own, limits.BLOCK_BYTES / 8), own / 16) + 24 * (self._max_boxes or 0)
 
     def __len__(self) -> int:
-        return len(self._files)
+        return len(self.examples)
 
     def jobs(self) -> Iterator[slice]:
         step = min(_JOB_FILES, max(1, _JOB_BYTES // self.file_bytes))
         return (slice(start, start + step) for start in range(0, len(self), step))
 
-    def paths(self, rows: slice) -> list[bytes]:
-        return self._files.paths(rows)
+    def items(self, rows: slice) -> tuple[list, list | None]:
+        """Returns the files of some images, and of their masks."""
+        names, masks = self.examples.names, self.examples.masks
+        items = self._files.items
+        return items(names[rows]), None if masks is None else items(masks[rows])
 
     def record(self, rows: slice, found: image_jobs.Findings) -> None:
         self.shapes[rows], self._usable[rows] = found.shapes, found.usable
-        self.deep[rows] = found.deep
+        self.deep[rows], self._lengths[rows] = found.deep, found.lengths
         self.paged += found.paged
-        starts = starts_of(self.shapes[rows][: found.kept].prod(axis=1))[:-1]
-        self._starts[rows][: found.kept] = self._spool.size + starts
-        self._spool.append(memoryview(found.pixels))
+        self._starts[rows] = self._spool.size + starts_of(self._lengths[rows].sum(axis=1))[:-1]
+        self._spool.append(memoryview(found.made))
 
     def drop_bad(self) -> None:
         good = np.flatnonzero(self.shapes[:, 0])
         if len(good) < len(self):
-            self._files, self._usable = self._files[good], self._usable[good]
-            self.shapes, self._starts = self.shapes[good], self._starts[good]
-            self.labels, self.deep = self._files.labels, self.deep[good]
+            self.examples, self._usable = self.examples[good], self._usable[good]
+            self.shapes, self.deep = self.shapes[good], self.deep[good]
+            self._starts, self._lengths = self._starts[good], self._lengths[good]
+            self.labels = self.examples.classes
+
+    def settle(self, target: image_jobs.Target) -> None:
+        self._spooled_images = target.raw == self.target.raw and not target.deep
+        self.target = target
 
     def _from_spool(self, rows: np.ndarray) -> np.ndarray:
         """Returns images of one size, with grey ones widened if the others are colour."""
@@ -90,68 +105,97 @@ class _Images(base.Labelled):
             )
         return images
 
-    def take(self, rows: np.ndarray) -> base.Images:
-        labels = None if self.labels is None else self.labels[rows]
-        sizes = self.shapes[rows, :2]
-        one_size = self.target.encoding == "raw" and bool((sizes == sizes[0]).all())
-        if one_size and self._spool.size and self._starts[rows].min() >= 0:
-            return base.Images(self._from_spool(rows), labels)
-        paths, shapes = list(map(os.fsdecode, self._files.paths(rows))), self.shapes[rows]
-        shapes[:, 2] = self.target.depth or shapes[:, 2]
-        usable = self._usable[rows] & (self.target.encoding != "raw")
-        usable &= self.deep[rows] == self.target.deep
+    def _gathered(
+        self, rows: np.ndarray, which: int, ready: np.ndarray, make: Callable[[Any, int], bytes]
+    ) -> list[bytes]:
+        """Returns images or masks: from the spool where they are `ready`, and else made anew."""
+        lengths = self._lengths[rows, which].astype(np.int64) * ready * bool(self._spool.size)
+        starts = (self._starts[rows] + which * self._lengths[rows, _IMAGE])[lengths > 0]
+        spooled = self._spool.read(starts, lengths[lengths > 0]) if len(starts) else b""
+        found = Strings.cut(np.frombuffer(spooled, np.uint8), lengths).tolist()
+        names: Any = self.examples.masks if which == _MASK else self.examples.names
+        missing = np.flatnonzero(lengths == 0)
         # The decoders and encoders let other threads run.
         with ThreadPoolExecutor(limits.cores()) as threads:
-            remade = {
-                i: threads.submit(image_jobs.remade, paths[i], self.target, sizes[i].tolist())
-                for i in np.flatnonzero(~usable).tolist()
-            }
-            data = [
-                remade[i].result() if i in remade else codec.read_file(path)
-                for i, path in enumerate(paths)
-            ]
-        return base.Images(data, labels, shapes)
+            made = threads.map(make, self._files.items(names[rows[missing]]), rows[missing])
+            for place, data in zip(missing.tolist(), made, strict=True):
+                found[place] = data
+        return found
+
+    def _image(self, item: image_files.Item, row: int) -> bytes:
+        if self._usable[row] and not self.target.raw and self.deep[row] == self.target.deep:
+            return image_files.read(item)
+        return image_jobs.remade(item, self.target, self.shapes[row, :2].tolist())
+
+    def _mask(self, item: image_files.Item, row: int) -> bytes:
+        return image_jobs.mask_file(item, None, tuple(self.shapes[row, :2].tolist()))
+
+    def take(self, rows: np.ndarray) -> base.Images:
+        some, shapes = self.examples[rows], self.shapes[rows]
+        features: dict[str, Any] = {
+            FILE_NAME_KEY: [name.decode(errors="backslashreplace") for name in some.names.tolist()]
+        }
+        if some.labels is not None and some.classes is None:
+            features["label"] = some.labels
+        if some.boxes is not None:
+            features |= some.boxes.features(self._max_boxes)
+        if some.masks is not None:
+            features["mask"] = self._gathered(rows, _MASK, np.ones(len(rows), bool), self._mask)
+        ready = (self._lengths[rows, _IMAGE] > 0) & self._spooled_images
+        one_size = self.target.raw and bool((shapes[:, :2] == shapes[0, :2]).all())
+        if one_size and self._spool.size and ready.all():
+            return base.Images(self._from_spool(rows), some.classes, features=features)
+        shapes[:, 2] = self.target.depth or shapes[:, 2]
+        ready &= shapes[:, 2] == self.shapes[rows, 2]
+        data = self._gathered(rows, _IMAGE, ready, self._image)
+        return base.Images(data, some.classes, shapes, features)
 
 
-def _examine(
-    splits: list[_Images], encoding: str, progress: Progress, on_bad: Callable[[str], object]
-) -> set[tuple[int, int]]:
-    """Decodes every image, and returns up to a few of the sizes that occur."""
+def _examine(splits: list[_Images], progress: Progress, account: Account) -> bool:
+    """Decodes every image, and tells whether their sizes differ."""
     sizes: set[tuple[int, int]] = set()
     done, spooled, total = 0, 0, sum(map(len, splits))
     plan = [(split, rows) for split in splits for rows in split.jobs()]
 
-    def room() -> int:
-        raw = encoding in ("auto", "raw") and len(sizes) <= 1
-        return 4 * limits.BLOCK_BYTES if raw and spooled < _SPOOL_BYTES else 0
+    def job(split: _Images, rows: slice) -> tuple:
+        target = split.target
+        if target.encoding == "auto" and len(sizes) > 1:  # Pixels would be of no use.
+            return *split.items(rows), target, 0
+        return *split.items(rows), target, 4 * limits.BLOCK_BYTES * (spooled < _SPOOL_BYTES)
 
-    jobs = ((split.paths(rows), split.target, room()) for split, rows in plan)
     file_bytes = sum(len(split) * split.file_bytes for split in splits)
     parallel = total >= _PARALLEL_FILES or file_bytes >= _PARALLEL_BYTES
-    with starmap(image_jobs.examine, jobs, parallel=parallel) as results:
+    with starmap(image_jobs.examine, (job(*each) for each in plan), parallel=parallel) as results:
         for (split, rows), found in zip(plan, results, strict=True):
             for problem in found.problems:
-                on_bad(problem)
+                account.problem("images that cannot be read", problem, "Replace or remove it")
             split.record(rows, found)
             if len(sizes) <= 1:
                 sizes.update(shape[:2] for shape in found.shapes if shape[0])
-            done, spooled = done + len(found.shapes), spooled + len(found.pixels)
+            done, spooled = done + len(found.shapes), spooled + len(found.made)
             progress(done, total)
-    return sizes
+    return len(sizes) > 1
 
 
-def _target(image_size: ImageSize, depth: int | None, encoding: str) -> image_jobs.Target:
-    size = parse_size(image_size)
+def checked_target(
+    image_size: ImageSize, max_side: int | None, depth: int | None, encoding: str
+) -> image_jobs.Target:
+    size, encoding = parse_size(image_size), "jpeg" if encoding == "jpg" else encoding
     depths = {*size[2:], depth} - {None}
     if depths not in (set(), {1}, {3}):
         raise ValueError(f"depth must be 1 for grey or 3 for colour, not {depth or size[2]!r}.")
     if encoding not in _ENCODINGS:
         raise ValueError(f"encoding must be one of {', '.join(_ENCODINGS)}; not {encoding!r}.")
-    return image_jobs.Target(size[:2], depths.pop() if depths else None, encoding)
+    if max_side is not None:
+        if size:
+            raise ValueError("max_side keeps proportions and image_size does not. Give only one.")
+        max_side = whole_number("max_side", max_side, at_least=1)
+        encoding = "original" if encoding == "auto" else encoding
+    return image_jobs.Target(size[:2], depths.pop() if depths else None, encoding, max_side)
 
 
 def _with_bits(
-    target: image_jobs.Target, splits: list[_Images]
+    target: image_jobs.Target, splits: list[_Images], files: Files
 ) -> tuple[image_jobs.Target, list[str]]:
     """Settles whether the set has 8 or 16 bits a channel, and returns a note unless all have 8."""
     deep, total = sum(int(split.deep.sum()) for split in splits), sum(map(len, splits))
@@ -167,18 +211,44 @@ def _with_bits(
         return target, [f"Images reduced from 16 bits a channel to 8: {deep:,}."]
     if deep < total and target.encoding != "png":
         split = next(split for split in splits if split.deep.any())
-        row = int(split.deep.argmax())
         raise DataError(
             f"{deep:,} of {total:,} images have 16 bits a channel, such as "
-            f"{os.fsdecode(split.paths(slice(row, row + 1))[0])}, and the others 8. Pass "
+            f"{files.path(split.examples.names[split.deep.argmax()])}, and the others 8. Pass "
             "--encoding png to store all with 16, or --encoding raw or jpeg to store all with 8."
         )
     note = "The images keep their 16 bits a channel, and are read as float32."
     return dataclasses.replace(target, encoding="png", deep=True), [note]
 
 
-def _refuse(problem: str) -> None:
-    raise DataError(f"{problem} Replace or remove it, or go on without it with skip_bad.")
+def _check_boxes(
+    examples: Sequence[Examples], files: Files, target: image_jobs.Target, max_boxes: int | None
+) -> None:
+    boxed = [(each.boxes, each.names) for each in examples if each.boxes is not None]
+    if any(boxes.in_pixels for boxes, _ in boxed) and target.least:
+        raise DataError(
+            f"The boxes in {files.root} are in pixels, so they would not fit resized images. Leave "
+            "image_size and max_side out, or give the boxes in fractions of the image."
+        )
+    if max_boxes is None:
+        return
+    if not boxed:
+        raise ValueError(f"There are no box files in {files.root}. Leave max_boxes out.")
+    most, name = max((boxes.counts.max(), names[boxes.counts.argmax()]) for boxes, names in boxed)
+    if most > max_boxes:
+        raise DataError(
+            f"{files.path(name)} has {most:,} boxes. Pass --max_boxes {most}, or leave that out."
+        )
+
+
+def _on_sizes(splits: list[_Images], target: image_jobs.Target, differ: bool) -> list[str]:
+    notes = ["The images differ in size, so give input_fn an image_size."] * differ
+    pixels = np.median(np.concatenate([split.shapes[:, :2].prod(axis=1) for split in splits]))
+    if pixels >= _CAMERA_PIXELS and not target.least:
+        notes.append(
+            f"A typical image has {pixels / 1e6:.0f} megapixels, all of which every epoch reads "
+            "and decodes. With --max_side 512 they are shrunk once, and read many times faster."
+        )
+    return notes
 
 
 def open_source(
@@ -189,49 +259,61 @@ def open_source(
     depth: int | None = None,
     encoding: str = "auto",
     skip_bad: bool = False,
+    labels: storage.PathLike | None = None,
+    label_column: str | None = None,
+    class_names: str | Sequence[str] | None = None,
+    max_boxes: int | None = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    text_encoding: str | None = None,
 ) -> base.Source:
-    skip_bad = flag("skip_bad", skip_bad)
-    target = _target(image_size, depth, "jpeg" if encoding == "jpg" else encoding)
-    if max_side is not None:
-        if target.size:
-            raise ValueError("max_side keeps proportions and image_size does not. Give only one.")
-        target = dataclasses.replace(
-            target,
-            max_side=whole_number("max_side", max_side, at_least=1),
-            encoding="original" if encoding == "auto" else target.encoding,
-        )
-    [root, *others] = request.paths
-    if others or storage.has_scheme(root) or not os.path.isdir(root):
-        raise DataError(
-            f"{request.name} is not one local folder. For images, name the folder that holds the "
-            "class folders."
-        )
-    tree = image_tree.Tree(root)
-    splits = {name: _Images(files, target) for name, files in tree.splits.items()}
-    bad: list[str] = []
-    on_bad = bad.append if skip_bad else _refuse
-    sizes = _examine(list(splits.values()), target.encoding, request.progress, on_bad)
+    account = Account(flag("skip_bad", skip_bad))
+    target = checked_target(image_size, max_side, depth, encoding)
+    if max_boxes is not None and whole_number("max_boxes", max_boxes, at_least=1) > 2**20:
+        raise ValueError(f"max_boxes can be at most {2**20:,}.")
+    asked = image_targets.Asked.checked(
+        labels, label_column, class_names, header, delimiter, text_encoding
+    )
+    files, examples, names = image_targets.find(request.paths, asked, account)
+    _check_boxes(list(examples.values()), files, target, max_boxes)
+    return examined(request, files, examples, names, target, account, max_boxes)
+
+
+def examined(
+    request: base.Request,
+    files: Files,
+    examples: dict[str, Examples],
+    names: dict[int, str],
+    target: image_jobs.Target,
+    account: Account,
+    max_boxes: int | None = None,
+) -> base.Source:
+    """Decodes the images of each split, and settles how they are stored."""
+    splits = {name: _Images(files, each, target, max_boxes) for name, each in examples.items()}
+    differ = _examine(list(splits.values()), request.progress, account)
     for name, split in splits.items():
         split.drop_bad()
         if not len(split):
-            raise DataError(f"No {name} image in {root} can be read. For example, {bad[-1]}")
-    notes = tree.notes + [f"Skipped images that cannot be read: {len(bad):,}."] * bool(bad) + bad
+            example = account.problems["images that cannot be read"][-1]
+            raise DataError(
+                f"No {name} image in {request.name} can be read. For example, {example}"
+            )
+    notes = account.notes
     if paged := [each for split in splits.values() for each in split.paged]:
         notes.append(
             f"Skipped pages and frames after a file's first: {sum(n for _, n in paged):,} "
-            f"(in {first_few(os.path.relpath(path, root) for path, _ in paged)})."
+            f"(in {first_few(os.path.relpath(path, files.root) for path, _ in paged)})."
         )
-    target, about_bits = _with_bits(target, list(splits.values()))
-    notes += about_bits
+    target, about_bits = _with_bits(target, list(splits.values()), files)
     if target.encoding == "auto":
-        target = dataclasses.replace(target, encoding="raw" if len(sizes) == 1 else "original")
-    if target.encoding == "raw":
+        target = dataclasses.replace(target, encoding="original" if differ else "raw")
+    if target.raw:
         deepest = max(int(split.shapes[:, 2].max()) for split in splits.values())
         target = dataclasses.replace(target, depth=deepest)
-    if len(sizes) > 1:
-        notes.append("The images differ in size, so give input_fn an image_size.")
     for split in splits.values():
-        split.target = target
-    form = "raw pixels" if target.encoding == "raw" else "image files"
-    description = f"the images in {root}, stored as {form}"
-    return base.Source(description, dict(splits), tree.class_names, notes)
+        split.settle(target)
+    notes += about_bits + _on_sizes(list(splits.values()), target, differ)
+    form = "raw pixels" if target.raw else "image files"
+    return base.Source(
+        f"the images in {request.name}, stored as {form}", dict(splits), names, notes
+    )

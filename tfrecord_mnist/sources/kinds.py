@@ -9,7 +9,10 @@ from tfrecord_mnist.images.suffixes import is_picture_name
 from tfrecord_mnist.sources import base, idx
 from tfrecord_mnist.store import names
 
-SourceType = Literal["idx", "csv", "binary", "npz", "tfrecords", "images"]
+SourceType = Literal["idx", "csv", "parquet", "binary", "npz", "tfrecords", "images"]
+
+# Images come in these too.
+ARCHIVE_SUFFIX = re.compile(r"\.(zip|tar|tar\.[gx]z|t[gx]z)$", re.IGNORECASE)
 
 
 class Kind(NamedTuple):
@@ -34,12 +37,13 @@ class Kind(NamedTuple):
 KINDS: dict[str, Kind] = {
     "idx": Kind("idx", idx.is_named_so, "IDX files"),
     "csv": Kind("csv_files", re.compile(r"(?is).+\.(csv|tsv)(\.gz|\.xz)?").fullmatch, "CSV"),
+    "parquet": Kind("parquet", re.compile(r"(?is)[^_].*\.(parquet|pq)").fullmatch, "Parquet"),
     "binary": Kind(
         "binary", re.compile(r"(?is)[^_].*\.bin(\.gz|\.xz)?").fullmatch, "CIFAR's binary files"
     ),
-    "npz": Kind("npz", re.compile(r"(?is).+\.npz").fullmatch, "npz"),
+    "npz": Kind("npz", re.compile(r"(?is).+\.np[yz]").fullmatch, "npz, npy"),
     "tfrecords": Kind("tfrecords", names.is_usual, "TFRecords"),
-    "images": Kind("images", is_picture_name, "class folders of images"),
+    "images": Kind("images", is_picture_name, "images in a folder or archive"),
 }
 ALL_DESCRIBED = " or ".join(", ".join(kind.described for kind in KINDS.values()).rsplit(", ", 1))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tfrecord_mnist import storage
-from tfrecord_mnist.errors import DataError, flag, none_or, whole_number
+from tfrecord_mnist.errors import DataError, first_few, flag, none_or, whole_number
 from tfrecord_mnist.images.shapes import ImageSize
 from tfrecord_mnist.parallel import Progress
 from tfrecord_mnist.sources import base, detect, idx, tfrecords
@@ -18,7 +18,8 @@ from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
 from tfrecord_mnist.store.scanning import Summary
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.store.splits import file_of
-from tfrecord_mnist.write import beam, validation
+from tfrecord_mnist.write import appending, beam, validation
+from tfrecord_mnist.write.digests import Contents
 from tfrecord_mnist.write.directory import Arriving, Directory, arriving
 from tfrecord_mnist.write.joining import Joining, doubts_on_split, names_splits
 from tfrecord_mnist.write.parts import Part, Plan, plan_parts
@@ -121,6 +122,7 @@ def _write(
     publication: publishing.Publication,
     on_beam: object,
     progress: Progress | None,
+    earlier: dict[str, appending.Earlier],
 ) -> dict[str, publishing.Written]:
     plan = {
         name: [
@@ -129,6 +131,16 @@ def _write(
         ]
         for name, part in parts.items()
     }
+    taken_from = {
+        name: file_of(TRAIN) if part.source != name else source.taken_from.get(name)
+        for name, part in parts.items()
+    }
+    for name, each in earlier.items():
+        renamed = zip(plan[name], each.new_names, strict=True)
+        plan[name] = [dataclasses.replace(task, name=shard) for task, shard in renamed]
+        if not each.described or each.described.taken_from != taken_from[name]:
+            taken_from[name] = None
+    kept = {name: each.stage(publication) for name, each in earlier.items()}
     tasks = [task for split_tasks in plan.values() for task in split_tasks]
     if on_beam is None:
         summaries = iter(_run_here(tasks, source, writer, publication, progress))
@@ -137,22 +149,27 @@ def _write(
     written = {
         name: publication.add(
             file_of(name),
-            [next(summaries) for _ in plan[name]],
+            [*kept.get(name, ()), *(next(summaries) for _ in plan[name])],
             class_names=source.class_names,
-            taken_from=file_of(TRAIN) if part.source != name else source.taken_from.get(name),
-            bundled=source.bundled,
+            taken_from=taken_from[name],
+            bundled=source.bundled and name not in earlier,
         )
-        for name, part in parts.items()
+        for name in parts
     }
     return {name: written[name] for name in (TRAIN, VALIDATION, TEST, *written) if name in written}
 
 
 def _class_counts(
-    written: dict[str, publishing.Written], class_names: dict[int, str], plan: Plan
+    written: dict[str, publishing.Written],
+    class_names: dict[int, str],
+    plan: Plan,
+    earlier: list[Contents],
 ) -> dict[str, int]:
     labels: collections.Counter[int] = collections.Counter()
     for split in written.values():
         labels.update(split.label_counts)
+    for contents in earlier:
+        labels -= collections.Counter(contents.labels.tolist())
     labels.pop(-1, None)  # Unlabelled.
     counts: collections.Counter[str] = collections.Counter()
     for label in sorted(labels):
@@ -167,6 +184,7 @@ def convert(
     *,
     split: Literal["train", "validation", "test"] | None = None,
     overwrite: bool = False,
+    append: bool = False,
     num_shards: int = 1,
     compression: Compression = None,
     engine: EngineName = "auto",
@@ -183,8 +201,13 @@ def convert(
     depth: Literal[1, 3] | None = None,
     encoding: Literal["auto", "raw", "original", "png", "jpeg"] | None = None,
     skip_bad: bool | None = None,
+    labels: storage.PathLike | None = None,
+    class_names: str | Sequence[str] | None = None,
+    max_boxes: int | None = None,
     record_defaults: str | Sequence[object] | Mapping[str, object] | None = None,
     header: bool | None = None,
+    delimiter: str | None = None,
+    text_encoding: str | None = None,
     label_column: str | None = None,
     as_table: bool | None = None,
     shape: ImageSize = None,
@@ -207,6 +230,8 @@ def convert(
             none. The default is 5,000 or a tenth, whichever is less, unless the source has its own.
         split: Says which split a source of one split is.
         overwrite: Whether to replace the whole set that the directory holds.
+        append: Whether to add the source to the directory's splits, as further shards. No
+            validation examples are then taken unless `validation_size` asks for some.
         num_shards: The number of files per split.
         compression: Compresses each file.
         engine: Chooses the writer. "auto" is NumPy, or TensorFlow if the directory is a URL.
@@ -225,9 +250,16 @@ def convert(
         max_side: Shrinks larger image files to this longer side, and keeps their proportions.
         depth: Stores image files as grey (1) or colour (3).
         encoding: Says how image files are stored.
-        skip_bad: Whether to skip and list unreadable image files, rather than stop.
+        skip_bad: Whether to skip and list unreadable image files, and images and targets that lack
+            each other, rather than stop.
+        labels: Where the targets of image files are: a table, a folder of masks or box files, or
+            "folders", "names" or "none".
+        class_names: The classes of image files, in the order of their labels.
+        max_boxes: Pads each image's boxes to this many, and stores their count.
         record_defaults: Fills the empty cells of a CSV table, and sets each column's type.
         header: Whether the first row of a CSV file names the columns.
+        delimiter: What parts the cells of a CSV file: one character, "tab" or "space".
+        text_encoding: Of text files without a BOM, such as "windows-1252". The default is UTF-8.
         label_column: The label in CSV rows of pixels: a column's name, "first" or "last".
         as_table: Whether to store a feature per CSV column, even if they look like pixels.
         shape: The shape of one image in fixed-length records, or in flat rows of CSV, IDX or npz.
@@ -253,6 +285,8 @@ def convert(
         none_or(name, function, Callable, "a function")
     if storage.exists(folder) and not storage.is_folder(folder):
         raise NotADirectoryError(f"{folder} is a file. Name a folder to write the splits to.")
+    if append := flag("append", append):
+        appending.check(folder, source, overwrite)
     on_beam = (
         None if beam_pipeline_options is None else beam.pipeline_options(beam_pipeline_options)
     )
@@ -272,8 +306,13 @@ def convert(
         depth=depth,
         encoding=encoding,
         skip_bad=skip_bad,
+        labels=labels,
+        class_names=class_names,
+        max_boxes=max_boxes,
         record_defaults=record_defaults,
         header=header,
+        delimiter=delimiter,
+        text_encoding=text_encoding,
         label_column=label_column,
         as_table=as_table,
         shape=shape,
@@ -287,25 +326,38 @@ def convert(
 
     old, new = Directory(folder), arriving(found)
     doubts = [] if source is None or split else doubts_on_split(source, old, new, overwrite)
-    joining = Joining(old, found, new, stated=bool(split), named=names_splits(source, found))
+    append, own_names = append and bool(old.manifests), found.class_names
+    named = names_splits(source, found)
+    joining = Joining(old, found, new, stated=bool(split), named=named, append=append)
+    size = (size or 0) if append else size
     size = _validation_size(found, size, old, None if overwrite else joining)
     plan = plan_parts(found, size, shuffle, seed)
     others = [name for name in old.manifests if name not in plan.parts]
-    removed = others if overwrite else _outdated(old, found, plan.parts, new)
-    staying = [name for name in others if name not in removed]
+    removed = others if overwrite else [] if append else _outdated(old, found, plan.parts, new)
+    staying = [name for name in (old.manifests if append else others) if name not in removed]
     if source is None and not overwrite:
         going = [name for name in old.manifests if name not in staying]
         old.require_earlier_conversion(going, [new, arriving(idx.open_mnist())])
     found, parts = joining.joined(staying), plan.parts
-    if TRAIN in staying and (whole := _train_made_whole(old, found, new)):
+    if class_names is not None and not own_names.items() <= found.class_names.items():
+        raise FileExistsError(
+            f"The splits in {folder} number their classes unlike class_names: "
+            f"{first_few(found.class_names.values(), 10)}. Leave it out, or list them so."
+        )
+    earlier = {k: appending.Earlier(old, k, writer.num_shards) for k in parts if k in staying}
+    for each in earlier.values():
+        if compression is not None and writer.compression != each.compression:
+            raise ValueError("Appended shards are compressed as the others are. Leave that out.")
+        writer = dataclasses.replace(writer, compression=each.compression)
+    if TRAIN in staying and not append and (whole := _train_made_whole(old, found, new)):
         found = dataclasses.replace(found, splits={TRAIN: whole, **found.splits})
         parts = {TRAIN: Part(TRAIN, range(len(whole))), **parts}
         plan.notes.append("The older validation split went back into train, where it came from.")
 
     with publishing.publishing(folder, name=file_of(next(iter(parts)))) as publication:
-        written = _write(found, parts, writer, publication, on_beam, progress)
+        written = _write(found, parts, writer, publication, on_beam, progress, earlier)
         old.settle(publication, parts, removed, found.class_names)
         # This may read the source again, which the publication may replace.
-        counts = _class_counts(written, found.class_names, plan)
-    notes = found.notes + doubts + plan.notes + old.notes(parts, removed)
+        counts = _class_counts(written, found.class_names, plan, [*map(old.contents, earlier)])
+    notes = found.notes + doubts + plan.notes + old.notes(parts, removed, append)
     return Conversion(found.description, written, found.class_names, counts, notes)

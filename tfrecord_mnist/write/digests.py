@@ -26,6 +26,10 @@ def _without_labels(block: framing.Block, columns: Columns | None, survey: Surve
     return encoding.encode(others or columns, len(block)).payloads
 
 
+def _digests(values: list[bytes]) -> bytes:
+    return b"".join([hashlib.blake2b(each, digest_size=_DIGEST_BYTES).digest() for each in values])
+
+
 class Contents:
     """What one pass over a split shows.
 
@@ -33,19 +37,21 @@ class Contents:
         survey: Of its records.
         digests: A uint64 for each example, which its label and the order of its keys do not change.
         labels: Those under the usual key.
+        file_names: A uint64 for each `filename`, if the records have any.
         image_forms: Whether its images are "raw", "png" or "other" files.
     """
 
     def __init__(self, blocks: Iterable[framing.Block]) -> None:
         self.survey = Survey()
         self.image_forms: set[str] = set()
-        digests, labels = bytearray(), [np.empty(0, np.int64)]
+        digests, file_names, labels = bytearray(), bytearray(), [np.empty(0, np.int64)]
         for block, columns in decoding.decode_all(blocks):
             survey = Survey.of(columns, len(block))
             self.survey.add(survey)
             examples = _without_labels(block, columns, survey).tolist()
-            for example in examples:
-                digests += hashlib.blake2b(example, digest_size=_DIGEST_BYTES).digest()
+            digests += _digests(examples)
+            if (named := (columns or {}).get(schema.FILE_NAME_KEY)) and named.kind == "bytes":
+                file_names += _digests(named.values.tolist())
             if columns and survey.label_key:
                 labels.append(columns[survey.label_key].values)
             if survey.image_key and survey.features[survey.image_key].packed:
@@ -55,6 +61,7 @@ class Contents:
                     "png" if each.startswith(schema.PNG_START) else "other" for each in examples
                 }
         self.digests, self.labels = np.frombuffer(digests, "<u8"), np.concatenate(labels)
+        self.file_names = np.frombuffer(file_names, "<u8")
 
     def __len__(self) -> int:
         return len(self.digests)

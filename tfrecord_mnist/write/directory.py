@@ -123,11 +123,14 @@ class Directory:
             elif described and class_names and described.class_names != class_names:
                 publication.rename_classes(file_of(split), described, class_names)
 
-    def notes(self, written: Collection[str], removed: Collection[str]) -> list[str]:
+    def notes(
+        self, written: Collection[str], removed: Collection[str], appended: bool = False
+    ) -> list[str]:
         """Returns sentences on what became of each split."""
-        by_fate: dict[str, list[str]] = {"Replaced": [], "Removed": [], "Kept": []}
+        changed = "Added to" if appended else "Replaced"
+        by_fate: dict[str, list[str]] = {changed: [], "Removed": [], "Kept": []}
         for split, found in self.manifests.items():
-            fate = "Replaced" if split in written else "Removed" if split in removed else "Kept"
+            fate = changed if split in written else "Removed" if split in removed else "Kept"
             size = f" ({found.survey.count:,} examples)" if found else ""
             by_fate[fate].append(file_of(split) + size)
         return [f"{fate} the older {', '.join(some)}." for fate, some in by_fate.items() if some]

@@ -5,18 +5,20 @@ import os
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import first_few
-from tfrecord_mnist.format.schema import LABEL_KEYS
+from tfrecord_mnist.format.schema import FILE_NAME_KEY, LABEL_KEYS
 from tfrecord_mnist.sources import base
 from tfrecord_mnist.sources.relabelling import Relabelled
 from tfrecord_mnist.store import class_maps, finding, names
 from tfrecord_mnist.store.names import TRAIN, VALIDATION
 from tfrecord_mnist.store.splits import file_of, split_in
+from tfrecord_mnist.write.appending import other_features, refuse_known_files
 from tfrecord_mnist.write.casting import ColumnDoesNotFit, Recast
 from tfrecord_mnist.write.digests import Contents
 from tfrecord_mnist.write.directory import Arriving, Directory, arriving
 
 # Published sets have some examples in two splits. A set that was split anew has most there.
 _MOST_SHARED = 1 / 3
+_NOT_FORM = (*LABEL_KEYS, FILE_NAME_KEY)
 _SAY_TRAIN = "if it is the training split that goes with it, pass --split train"
 _ONE_RUN = "to give all splits one dtype, name all their files as the source of one run"
 
@@ -73,19 +75,19 @@ def _differing(theirs: dict[int, str], ours: dict[int, str], numbers: dict[int, 
 
 
 def _features(contents: Contents) -> dict[str, tuple[str, tuple[int | None, ...]]]:
-    """Returns the kind and shape of all but the label."""
+    """Returns the kind and shape of all but the label and the file's name."""
     found = contents.survey.features.items()
-    return {key: (each.kind, each.shape) for key, each in found if key not in LABEL_KEYS}
+    return {key: (each.kind, each.shape) for key, each in found if key not in _NOT_FORM}
 
 
-def _in_dtypes_of(old: Directory, source: base.Source) -> base.Source:
+def _in_dtypes_of(old: Directory, source: base.Source, append: bool) -> base.Source:
     """Returns a table's splits in the dtypes of an older split that would stay beside them."""
     cut_anew = [VALIDATION] if TRAIN in source.splits and old.validation_was_cut else []
     for split, described in old.manifests.items():
         if (
             described
             and not described.survey.image_key
-            and split not in (*source.splits, *cut_anew)
+            and (append or split not in (*source.splits, *cut_anew))
         ):
             dtypes = {
                 k: each.dtype for k, each in described.survey.features.items() if each.numeric
@@ -104,6 +106,7 @@ class Joining:
         new: The contents of each of the source's splits.
         stated: Whether the user said which split the source is.
         named: Whether the source's own names tell which splits it has.
+        append: Whether the splits of the same name stay too, and are added to.
     """
 
     def __init__(
@@ -114,9 +117,11 @@ class Joining:
         *,
         stated: bool,
         named: bool,
+        append: bool = False,
     ) -> None:
-        self._old, self._given, self._stated, self._named = old, source, stated, stated or named
-        self._source = _in_dtypes_of(old, source)
+        self._old, self._given, self._stated, self._append = old, source, stated, append
+        self._named = stated or named or append
+        self._source = _in_dtypes_of(old, source, append)
         new = new if self._source is source else arriving(self._source)
         self._new = {name: each for name, each in new.items() if name not in source.in_place}
 
@@ -155,7 +160,7 @@ class Joining:
             hint = "if the numbers stand for those names, say which split this is with --split"
             return None if self._stated else f"{differ}; {hint}"
         # Numbers of which none repeats may count examples rather than classes.
-        disjoint = len(added) == len(ours) and (own or len(ours) < len(new))
+        disjoint = not self._append and len(added) == len(ours) and (own or len(ours) < len(new))
         if disjoint or (own and not known and numbers != {k: k for k in numbers}):
             return differ
         if not self._named and theirs.keys() - set(numbers.values()):
@@ -197,13 +202,14 @@ class Joining:
         if not self._old.is_intact(split):
             return "it is empty or damaged"
         old = self._old.contents(split)
-        for contents in self._new.values():
+        for name, contents in self._new.items():
             try:
                 new = contents()
             except ColumnDoesNotFit as error:
                 return f"{error}; {_ONE_RUN}"
             if reason := (
                 self._other_form(old, new)
+                or (other_features(old, new) if self._append and name == split else None)
                 or self._other_classes(split, new)
                 or self._overlap(old, new)
             ):
@@ -214,13 +220,17 @@ class Joining:
         """Returns the source under the class map and dtypes of the splits that stay, or raises."""
         if not staying:
             return self._given
-        notes = []
+        notes, instead = [], " in place of --append" if self._append else ""
+        if self._append:
+            if self._given.in_place:
+                raise FileExistsError(f"The source is part of {self._old.folder} already.")
+            refuse_known_files(self._old, self._given, self._new)
         for split in staying:
             if reason := self.objection(split):
                 raise FileExistsError(
                     f"{self._old.path(split)} would stay, but may not belong with "
                     f"{self._source.description}: {reason}. To replace the whole set, pass "
-                    "--overwrite; or write to another directory."
+                    f"--overwrite{instead}; or write to another directory."
                 )
             for name, new in self._new.items():
                 if shared := int(new().found_in(self._old.contents(split)).sum()):
@@ -237,7 +247,17 @@ class Joining:
             own = own | {k: v for k, v in _classes(new(), {}).items() if v in known.values()}
         numbers, both = class_maps.numbers_in(known, own)
         splits, notes = source.splits, []
-        if any(label != number for label, number in numbers.items()):
+        moved = any(label != number for label, number in numbers.items())
+        surveys = [new().survey for new in self._new.values()]
+        vectors = any("label" in each.features and not each.label_key for each in surveys)
+        boxes = any("boxes" in each.features and not each.label_key for each in surveys)
+        if (vectors and both != known) or (moved and (vectors or boxes)):
+            raise FileExistsError(
+                f"The classes of {source.description} are {first_few(own.values(), 6)}, but those "
+                f"in {self._old.folder} are {first_few(known.values(), 6)}. Boxes and vectors are "
+                "not renumbered, so give both the same classes in the same order."
+            )
+        if moved:
             splits = {name: Relabelled(split, {0: numbers}) for name, split in splits.items()}
             notes.append("The classes are numbered as in the splits that stay.")
         if added := {label: name for label, name in both.items() if label not in known}:

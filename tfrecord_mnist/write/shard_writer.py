@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tfrecord_mnist import limits, storage
 from tfrecord_mnist.errors import whole_number
-from tfrecord_mnist.format import compression, decoding, framing
+from tfrecord_mnist.format import compression, decoding, framing, schema
 from tfrecord_mnist.parallel import in_order
 from tfrecord_mnist.sources import base
 from tfrecord_mnist.store import names, scanning
@@ -55,6 +55,9 @@ class ShardWriter:
             columns, declared = features(batch, count)
         else:
             columns, declared = image_columns(batch), None
+            if batch.features:
+                more, declared = features(batch.features, count)
+                columns, declared = columns | more, schema.infer(columns) | declared
         return self.engine.encode(columns, count), Survey.of(columns, count, declared)
 
     def _summed_up(

@@ -2,11 +2,13 @@
 
 import itertools
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 import tfrecord_mnist as tm
 
@@ -45,6 +47,52 @@ def _link_tenth(source: Path, target: Path) -> None:
         os.link(path, target / path.parent.name / path.name)
 
 
+def _write_image_sources(folder: Path, suffix: str, photos: int) -> None:
+    """Writes the PNG files once more beside a table and in a zip file, and some camera photos."""
+    pngs, table = folder / f"images{suffix}", folder / f"table{suffix}"
+    (table / "images").mkdir(parents=True)
+    with (table / "labels.csv").open("w") as file:
+        file.write("file,label\n")
+        for path in pngs.glob("*/*.png"):
+            name = f"{path.name.split('_')[1]}.png"
+            os.link(path, table / "images" / name)
+            file.write(f"{name},{path.parent.name}\n")
+    shutil.make_archive(str(folder / f"packed{suffix}"), "zip", pngs)
+    # Smooth shapes under a sensor's noise: 12 megapixels in about 3 MB, as from a camera.
+    draw = np.random.default_rng(0)
+    shapes = Image.fromarray(draw.integers(0, 240, (150, 200, 3), np.uint8)).resize((4000, 3000))
+    noisy = np.asarray(shapes) + draw.integers(0, 12, (3000, 4000, 1), np.uint8)
+    Image.fromarray(noisy).save(photo := folder / f"photo{suffix}.jpg", quality=90)
+    for number in range(photos):
+        (place := folder / f"camera{suffix}" / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        os.link(photo, place / f"{number}.jpg")
+
+
+# The plain script's job, the source with a place for a suffix, its flags, and what it holds.
+_IMAGE_SOURCES = [
+    ("table", "table{}", [], "PNG files with a table", 60_000),
+    ("zip", "packed{}.zip", [], "PNG files in a zip file", 60_000),
+    ("camera", "camera{}", ["--max_side", 512], "12-megapixel photos with --max_side 512", 200),
+]
+
+
+def _image_source(
+    folder: Path, job: str, source: str, flags: list, what: str, count: int
+) -> Iterator[Result | str]:
+    def convert(suffix: str) -> list[str]:
+        places = ["--source", folder / source.format(suffix), "--directory", folder / "out"]
+        return harness.command("convert_to_tfrecords", *places, "--overwrite", *flags)
+
+    places = folder / source.format(""), folder / "plain.tfrecords"
+    seconds = _seconds(lambda: convert(""), harness.script("plain_sources.py", job, *places), 3)
+    yield Result(what, "Pillow and TFRecordWriter", count, *seconds, 3)
+    peaks = [harness.peak_megabytes(convert(suffix)) for suffix in ("-tenth", "")]
+    yield (
+        f"- Peak memory for {count // 10:,} {what}: {peaks[0]:.0f} MB; "
+        f"for {count:,}: {peaks[1]:.0f} MB."
+    )
+
+
 def measure(folder: Path) -> Iterator[Result | str]:
     tm.convert(folder / "mnist", validation_size=0)
     train, tenth = folder / "mnist" / "train.tfrecords", folder / "tenth.tfrecords"
@@ -75,6 +123,11 @@ def measure(folder: Path) -> Iterator[Result | str]:
         plain = harness.script("plain_sources.py", job, folder / job, folder / "plain.tfrecords")
         seconds = _seconds(lambda job=job: convert(job), plain)
         yield Result(what, against, count, *seconds, target)
+
+    _write_image_sources(folder, "", photos=200)
+    _write_image_sources(folder, "-tenth", photos=20)
+    for each in _IMAGE_SOURCES:
+        yield from _image_source(folder, *each)
 
     plain = harness.script("plain_sources.py", "export", train, next(fresh))
     seconds = _seconds(lambda: export(train), plain, rounds=1)

@@ -36,6 +36,40 @@ def from_images(folder):
                 yield np.asarray(image), label
 
 
+def from_table(folder):
+    from PIL import Image
+
+    with open(os.path.join(folder, "labels.csv"), newline="") as file:
+        for row in csv.DictReader(file):
+            with Image.open(os.path.join(folder, "images", row["file"])) as image:
+                yield np.asarray(image), int(row["label"])
+
+
+def from_zip(path):
+    import zipfile
+
+    from PIL import Image
+
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            if name.endswith(".png"):
+                with archive.open(name) as file, Image.open(file) as image:
+                    yield np.asarray(image), int(name.split("/")[-2])
+
+
+def from_camera(folder):
+    import io
+
+    from PIL import Image
+
+    for label, name in enumerate(sorted(os.listdir(folder))):
+        for file in sorted(os.listdir(os.path.join(folder, name))):
+            with Image.open(os.path.join(folder, name, file)) as image:
+                image.thumbnail((512, 512))
+                image.save(jpeg := io.BytesIO(), "JPEG", quality=95)
+            yield np.frombuffer(jpeg.getvalue(), np.uint8), label
+
+
 def from_csv(path):
     with open(path, newline="") as file:
         rows = csv.reader(file)
@@ -67,5 +101,7 @@ if __name__ == "__main__":
     job, source, target = sys.argv[1:]
     if job == "export":
         export(source, target)
+    elif job in ("table", "zip", "camera"):
+        write({"table": from_table, "zip": from_zip, "camera": from_camera}[job](source), target)
     else:
         write({"images": from_images, "csv": from_csv, "cifar": from_cifar}[job](source), target)
