@@ -23,6 +23,7 @@ def batches(
     origin: origins.Origin,
     finish: Callable[..., Any],
     example_bytes: float | None = None,
+    then: Callable[[Dataset], Dataset] = lambda values: values,
 ) -> Dataset:
     """Returns the batches. They are made by TensorFlow ops alone, so they go wherever it goes.
 
@@ -31,6 +32,7 @@ def batches(
         origin: The files, or the preloaded set.
         finish: From the rows of one or more whole batches to their values.
         example_bytes: Of those values. If None, they cannot be cut up, and it gets one batch.
+        then: A further stage for those values, before they are cut into batches.
     """
     # It draws from `plan.capacity` records, which is `min_after_dequeue + 3 * batch_size`.
     shuffle_buffer = buffer.for_plan(plan, of_numbers=isinstance(origin, origins.Table))
@@ -56,7 +58,7 @@ def batches(
         drawn, size * per_call, drop_remainder=only_full and per_call == 1
     )
     values = origin.values(chunks, finish, min(limits.cores(), _MOST_CHUNKS_AT_ONCE))
-    return values.rebatch(size, only_full) if per_call > 1 else values
+    return then(values).rebatch(size, only_full) if per_call > 1 else then(values)
 
 
 def _piece_order(plan: Plan, key: Any) -> tf.Tensor:
