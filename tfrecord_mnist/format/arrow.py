@@ -1,6 +1,7 @@
 """Arrow's arrays as the columns that `write_features` takes. CSV and Parquet come through here."""
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -57,7 +58,7 @@ def plain_type(kind: pa.DataType) -> pa.DataType | None:
     return None
 
 
-def _as_lists(values: pa.Array, lengths: np.ndarray, like: pa.Array | None = None) -> pa.Array:
+def as_lists(values: pa.Array, lengths: np.ndarray, like: pa.Array | None = None) -> pa.Array:
     gaps = like.is_null() if like is not None and like.null_count else None
     return pa.LargeListArray.from_arrays(array(starts_of(lengths)), values, mask=gaps)
 
@@ -76,17 +77,17 @@ def _plain(values: pa.Array) -> pa.Array:
         if isinstance(kind, pa.FixedShapeTensorType) and len(kind.shape) > 1:
             cells = values.flatten()
             for size in kind.shape[:0:-1]:
-                cells = _as_lists(cells, np.full(len(cells) // max(size, 1), size))
-            values = _as_lists(cells, numbers(values.is_valid()) * kind.shape[0], values)
+                cells = as_lists(cells, np.full(len(cells) // max(size, 1), size))
+            values = as_lists(cells, numbers(values.is_valid()) * kind.shape[0], values)
         return values
     if pa.types.is_dictionary(kind):
         return _plain(values.dictionary_decode())
     if isinstance(kind, _LISTS):
-        return _as_lists(_plain(values.flatten()), list_lengths(values), values)
+        return as_lists(_plain(values.flatten()), list_lengths(values), values)
     if pa.types.is_duration(kind):
         per_second = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
         return pc.divide(values.cast(pa.int64()).cast(pa.float64(), safe=False), per_second)
-    return values if kind == pa.string() else values.cast(plain_type(kind))
+    return values.cast(plain_type(kind))
 
 
 def _fields(name: str, values: pa.Array) -> Iterator[tuple[str, pa.Array]]:
@@ -98,9 +99,23 @@ def _fields(name: str, values: pa.Array) -> Iterator[tuple[str, pa.Array]]:
         yield name, _plain(values)
     elif isinstance(values.type, _LISTS) and not isinstance(values.type, pa.MapType):
         for key, inner in _fields(name, values.flatten()):
-            yield key, _as_lists(inner, list_lengths(values), values)
+            yield key, as_lists(inner, list_lengths(values), values)
     else:
         raise ValueError(f"Column {name!r} holds {values.type}, which no feature can. Drop it.")
+
+
+def data_names(table: pa.Schema) -> list[str]:
+    """Returns the names of all columns but the row numbers that pandas adds."""
+    added = re.compile("__index_level_[0-9]+__").fullmatch
+    return [each.name for each in table if not (added(each.name) and each.type == pa.int64())]
+
+
+def shown(kind: pa.DataType) -> str:
+    """Returns a plain type in the words of the manifest."""
+    if pa.types.is_large_list(kind):
+        return f"list of {shown(kind.value_type)}"
+    names = {"large_string": "str", "large_binary": "bytes", "halffloat": "float16"}
+    return (names | {"float": "float32", "double": "float64"}).get(str(kind), str(kind))
 
 
 def plain_columns(batch: pa.RecordBatch) -> dict[str, pa.Array]:

@@ -13,7 +13,7 @@ from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError, flag, whole_number
 from tfrecord_mnist.format.strings import groups, starts_of
 from tfrecord_mnist.images.shapes import ImageSize, channels_last, parse_size
-from tfrecord_mnist.sources import arrays, base, content
+from tfrecord_mnist.sources import arrays, base, content, npz
 from tfrecord_mnist.store.names import TRAIN
 from tfrecord_mnist.store.splits import split_in
 
@@ -138,6 +138,13 @@ def open_source(
     planar: bool | None = None,
 ) -> base.Source:
     """Opens CIFAR's files by their names, and any others by `shape` and the other options."""
+    if not header_bytes and (saved := next(filter(npz.is_npy, request.paths), None)):
+        if label_bytes or planar:
+            raise ValueError(
+                f"{saved} is a NumPy array, which has its own header. Leave label_bytes and planar "
+                "out; labels come from a second file, as y_train.npy beside x_train.npy."
+            )
+        return npz.open_source(request, shape=shape)
     size = parse_size(shape, "shape")
     cifar, planar = not size, flag("planar", planar, optional=True)
     if label_bytes is None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import weakref
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -40,6 +41,18 @@ def head_of(path: str) -> bytes:
 def refuse_unreadable(path: str) -> None:
     """Raises if a file that a parser could not read is a failed download or an archive."""
     signatures.refuse_unreadable(path, head_of(path))
+
+
+def refuse_foreign_in(folder: str, levels: int = 2) -> None:
+    """Raises if one of the first files in or just below a folder has a format that is not read."""
+    paths = [os.path.join(folder, name) for name in sorted(storage.list_folder(folder))[:20]]
+    # The largest is the data, and not a description of it.
+    for path in sorted(filter(storage.is_file, paths), key=storage.stamp, reverse=True):
+        with contextlib.suppress(OSError), storage.open_read(path) as file:
+            signatures.refuse_foreign(path, file.read(signatures.HEAD_BYTES))
+    for path in filter(storage.is_folder, paths) if levels > 1 else ():
+        with contextlib.suppress(OSError):
+            refuse_foreign_in(path, levels - 1)
 
 
 def size_of(path: str) -> int:

@@ -209,9 +209,9 @@ class Table:
             if widths[titles] == width - 1 and set(filled) == {width}:
                 self.names.insert(0, "")  # R gives the column of row names no header.
         # In a lone column, the header's word may be a value, and a blank line a missing number.
-        numbers = bool(_above_numbers(cells[titles:]))
-        self._keeps_blanks = len(self.names) == 1 and numbers
-        self._header = rows.texts[titles] if found and (len(self.names) > 1 or numbers) else b""
+        self._keeps_blanks = len(self.names) == 1 and bool(_above_numbers(cells[titles:]))
+        if found and (len(self.names) > 1 or self._keeps_blanks):
+            self._header = rows.texts[titles]
         self._first_line = rows.lines[titles] + 1 if found else rows.lines[titles]
         if titles:
             self._titles = [f"Skipped title lines in {self.path}: {titles} ({cells[0][0][:60]!r})."]

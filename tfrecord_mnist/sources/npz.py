@@ -1,12 +1,14 @@
-"""NumPy's npz files, as Keras saves its data sets. Nothing is ever unpickled."""
+"""NumPy's npy files, and npz files as Keras saves its data sets. Nothing is ever unpickled."""
 
 import contextlib
+import functools
 import io
 import math
+import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -19,8 +21,8 @@ from tfrecord_mnist.format.schema import LABEL_NAMES
 from tfrecord_mnist.images.shapes import ImageSize, parse_size
 from tfrecord_mnist.sources import arrays, base, content, well_known
 from tfrecord_mnist.store import class_maps
-from tfrecord_mnist.store.names import SPLIT_WORDS
-from tfrecord_mnist.store.splits import one_per_split
+from tfrecord_mnist.store.names import SPLIT_WORDS, TRAIN
+from tfrecord_mnist.store.splits import one_per_split, split_in
 
 _ROLES = {
     **dict.fromkeys(["x", "image", "images", "data", "features"], "images"),
@@ -67,16 +69,17 @@ class _Member(content.Content):
             return super().read(starts, lengths)
 
 
-def _array(path: str, archive: zipfile.ZipFile, member: str) -> arrays.Array:
-    name = f"{member.removesuffix('.npy')!r} in {path}"
-    with archive.open(member) as stream:
+def _array(name: str, opened: Any, data: Callable[[int], content.Content]) -> arrays.Array:
+    """Reads the header from the file that is `opened`. `data` is given the size that it states."""
+    with opened as stream:
         head = io.BytesIO(stream.read(2**14))
     try:
         old = npy.read_magic(head) == (1, 0)
         shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
             head
         )
-    except ValueError as error:
+    except Exception as error:  # It is parsed as Python, which fails in many ways.
+        signatures.refuse_unreadable(name, head.getvalue())
         raise DataError(f"{name} has no valid header. Save the file again.") from error
     if dtype.kind not in "biufSU" or min(shape, default=0) < 0:
         what = "Python objects, which are never unpickled" if dtype.hasobject else dtype
@@ -84,7 +87,37 @@ def _array(path: str, archive: zipfile.ZipFile, member: str) -> arrays.Array:
     if fortran and sum(size > 1 for size in shape) > 1:
         raise DataError(f"{name} is in Fortran order. Save np.ascontiguousarray(array) instead.")
     size = head.tell() + math.prod(shape) * dtype.itemsize
-    return arrays.Array(name, _Member(path, size, member), dtype, shape)
+    return arrays.Array(name, data(size), dtype, shape)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall("[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def is_npy(path: str) -> bool:
+    return path.lower().endswith(".npy") or content.head_of(path).startswith(npy.MAGIC_PREFIX)
+
+
+def _npy_pairs(paths: list[str]) -> tuple[dict[str, dict[str, arrays.Array]], list[str]]:
+    """Returns files by split and role, and the names of any others. A lone one holds images."""
+    pairs: dict[str, dict[str, arrays.Array]] = {}
+    others = []
+    for path in paths:
+        roles = {_ROLES.get(word) for word in _words(os.path.basename(path))}
+        role = "labels" if "labels" in roles else "images"
+        if roles == {None} and len(paths) > 1:
+            others.append(os.path.basename(path))
+            continue
+        array = _array(path, content.opened(path), functools.partial(content.Content, path))
+        split = split_in(path) or TRAIN
+        if (other := pairs.setdefault(split, {}).setdefault(role, array)) is not array:
+            raise DataError(f"{other.name} and {path} could both be the {split} {role}. Name one.")
+    if paths and (not pairs or not all("images" in pair for pair in pairs.values())):
+        raise DataError(
+            f"Among {first_few(paths)}, there are no images for a split. Give files named as "
+            "x_train.npy and y_train.npy, or images.npy and labels.npy."
+        )
+    return pairs, others
 
 
 def _pairs(path: str, split: str) -> tuple[dict[str, dict[str, arrays.Array]], list[str]]:
@@ -96,11 +129,13 @@ def _pairs(path: str, split: str) -> tuple[dict[str, dict[str, arrays.Array]], l
         for member in members:
             key = member.removesuffix(".npy")
             key = _POSITIONAL.get(key, key) if len(members) <= 2 else key
-            words = re.findall("[a-z0-9]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", key).lower())
+            words = _words(key)
             roles = [_ROLES.get(word) for word in words if word not in SPLIT_WORDS]
             own = next(filter(None, map(SPLIT_WORDS.get, words)), split)
             if len(roles) == 1 and roles[0] and roles[0] not in pairs.get(own, {}):
-                pairs.setdefault(own, {})[roles[0]] = _array(path, archive, member)
+                name = f"{member.removesuffix('.npy')!r} in {path}"
+                data = functools.partial(_Member, path, member=member)
+                pairs.setdefault(own, {})[roles[0]] = _array(name, archive.open(member), data)
             else:
                 others.append(key)
     if not pairs or not all("images" in pair for pair in pairs.values()):
@@ -112,8 +147,11 @@ def _pairs(path: str, split: str) -> tuple[dict[str, dict[str, arrays.Array]], l
 
 
 def open_source(request: base.Request, *, shape: ImageSize = None) -> base.Source:
-    files, notes = one_per_split(request.paths)
-    pairs: dict[str, dict[str, arrays.Array]] = {}
+    single = list(filter(is_npy, request.paths))
+    packed = [path for path in request.paths if path not in single]
+    files, notes = one_per_split(packed) if packed else ({}, [])
+    pairs, others = _npy_pairs(single)
+    notes += [f"Skipped for naming no images or labels: {first_few(others)}."] if others else []
     for split, path in files.items():
         found, others = _pairs(path, split)
         if twice := found.keys() & pairs.keys():

@@ -1,10 +1,10 @@
-"""Cutting users' columns and streams of dicts into blocks of bounded size."""
+"""Cutting users' columns, tables and streams of dicts into blocks of bounded size."""
 
 import copy
 import itertools
 import operator
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -34,6 +34,34 @@ def spans(rows: range, sizes: np.ndarray | float) -> Iterator[slice]:
             step = limits.block_records(sizes)
         yield slice(start, min(start + step, rows.stop))
         start += step
+
+
+@runtime_checkable
+class Table(Protocol):
+    """A DataFrame of pandas or Polars, or Arrow's table, batch or reader of batches."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+def table_blocks(table: Table) -> Iterator[tuple[dict[str, Any], int]]:
+    """Yields blocks of columns, each with its number of rows."""
+    import pyarrow as pa
+
+    from tfrecord_mnist.format import arrow
+
+    try:
+        if hasattr(table, "iloc"):  # By itself, pandas drops a named index that is a range.
+            table = pa.Table.from_pandas(table, preserve_index=True)
+        reader = pa.RecordBatchReader.from_stream(table)
+    except (pa.ArrowException, OverflowError) as error:
+        raise ValueError(
+            f"The table has a column of no one type ({error}). Convert it, or pass a dict."
+        ) from None
+    names = set(arrow.data_names(reader.schema))
+    for batch in reader:
+        batch = batch.select([i for i, name in enumerate(batch.schema.names) if name in names])
+        for span in spans(range(len(batch)), batch.nbytes / max(len(batch), 1)):
+            yield arrow.columns(arrow.plain_columns(batch[span])), span.stop - span.start
 
 
 def _is_array_like(value: Any) -> bool:

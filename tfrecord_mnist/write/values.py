@@ -213,7 +213,7 @@ def _write_stream(
 
 def write_features(
     path: storage.PathLike,
-    data: Mapping[str, object] | Iterable[Mapping[str, object]],
+    data: Mapping[str, object] | Iterable[Mapping[str, object]] | batching.Table,
     *,
     pad_to: Mapping[str, int] | None = None,
     num_shards: int = 1,
@@ -225,8 +225,9 @@ def write_features(
 
     Args:
         path: The split, such as "data/train.tfrecords". An older one is replaced whole.
-        data: A dict of columns, or an iterable of dicts, which is streamed. A value is a number,
-            bool, bytes, text, or an array or nested list of those; None or no key means missing.
+        data: A dict of columns, a DataFrame or Arrow table, or an iterable of dicts, which is
+            streamed. A value is a number, bool, bytes, text, or an array or nested list of those;
+            None or no key means missing.
         pad_to: For some keys, the length to which the first axis is padded with zeros. The true
             length is stored as `<key>_count`, and a longer value is an error.
         num_shards: How many files to spread the records over, evenly and in order.
@@ -254,6 +255,9 @@ def write_features(
         if isinstance(data, Mapping):
             count, blocks = _column_blocks(data, writer, features)
             summaries = _write_shards(publication, writer, split, count, blocks)
+        elif isinstance(data, batching.Table):
+            encoded = (writer.encode(*block, features) for block in batching.table_blocks(data))
+            summaries = _write_stream(publication, writer, split, encoded)
         else:
             summaries = _write_stream(publication, writer, split, streamed(iter(data)))
         return _add(publication, split, summaries, by_label)
