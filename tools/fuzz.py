@@ -22,6 +22,8 @@ from pathlib import Path
 
 import atheris
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 with atheris.instrument_imports(include=["tfrecord_mnist"]):
     from tfrecord_mnist.check import damaged_compression, salvage
@@ -31,11 +33,16 @@ with atheris.instrument_imports(include=["tfrecord_mnist"]):
     from tfrecord_mnist.read.records import Records
     from tfrecord_mnist.sources import (  # noqa: F401
         archives,
+        base,
+        csv_files,
+        csv_text,
         idx,
         image_files,
         image_pairs,
         image_targets,
         label_joins,
+        npz,
+        parquet,
     )
     from tfrecord_mnist.store import fingerprints, manifest, names, scanning
     from tfrecord_mnist.store.survey import Survey
@@ -125,6 +132,47 @@ def fuzz_idx(data: bytes, folder: Path) -> None:
         assert len(split) <= 2000 * len(data)
         if len(split):
             split.take(np.arange(len(split)))
+
+
+def _read_whole(kind, path: Path, data: bytes) -> None:
+    """Every row can be read, and is the same when the rows are asked for backwards."""
+    path.write_bytes(data)
+    for split in kind.open_source(base.Request("fuzzed", [str(path)])).splits.values():
+        if len(rows := np.arange(min(len(split), 50))):
+            assert split.classes is None or len(split.classes.codes) == len(split)
+            forth, back = split.take(rows), split.take(rows[::-1])
+            for key in forth if isinstance(forth, dict) else ():
+                assert list(map(str, forth[key])) == list(map(str, back[key][::-1]))
+
+
+def fuzz_csv(data: bytes, folder: Path) -> None:
+    """A table converts or is refused, and its columns are equally long."""
+    with contextlib.suppress(DataError):
+        columns, _ = csv_text.read_text_columns(data, "fuzzed", header=len(data) % 2 == 0)
+        assert len(set(map(len, columns.values()))) == 1
+    _read_whole(csv_files, folder / "fuzzed.csv", data)
+
+
+def fuzz_parquet(data: bytes, folder: Path) -> None:
+    _read_whole(parquet, folder / "fuzzed.parquet", data)
+
+
+def fuzz_npy(data: bytes, folder: Path) -> None:
+    _read_whole(npz, folder / "fuzzed.npy", data)
+
+
+def _table_seeds(target: str) -> list[bytes]:
+    file = io.BytesIO()
+    if target == "npy":
+        np.save(file, np.zeros((2, 2, 2)))
+    elif target == "parquet":
+        table = pa.table({"label": [1, None], "s": ["é", ""], "l": [[{"x": 0.5}], []]})
+        pq.write_table(table, file, compression="none", write_statistics=False, store_schema=False)
+    else:
+        pixels = b"label,pixel0,pixel1,pixel2,pixel3,usage\n1,0,2,3.0,4,test\n"
+        table = b'Title\n\n;a;label\r\n0;"x\n""y";1,5\r\n1; z ;2e3\r\n2;Total;7\n'
+        return [pixels, table, b'a\tb\n1\t"c\n', b"1 2\n3  4\n", "a\n1\n\n2".encode("utf-16")]
+    return [file.getvalue()]
 
 
 def fuzz_manifest(data: bytes, folder: Path) -> None:
@@ -263,6 +311,8 @@ def mutate_json(data: bytes, max_size: int, seed: int) -> bytes:
 
 
 def _seeds(target: str, folder: Path) -> list[bytes]:
+    if target in ("csv", "parquet", "npy"):
+        return _table_seeds(target)
     if target in ("archive", "layout", "boxes", "labels"):
         return _image_seeds(target)
     if target == "idx":
@@ -290,6 +340,9 @@ TARGETS = {
     "framing": fuzz_framing,
     "decoder": fuzz_decoder,
     "idx": fuzz_idx,
+    "csv": fuzz_csv,
+    "parquet": fuzz_parquet,
+    "npy": fuzz_npy,
     "manifest": fuzz_manifest,
     "archive": fuzz_archive,
     "layout": fuzz_layout,

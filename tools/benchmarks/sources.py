@@ -12,7 +12,7 @@ from PIL import Image
 
 import tfrecord_mnist as tm
 
-from benchmarks import harness
+from benchmarks import harness, tables
 from benchmarks.harness import Result
 
 
@@ -128,6 +128,8 @@ def measure(folder: Path) -> Iterator[Result | str]:
     _write_image_sources(folder, "-tenth", photos=20)
     for each in _IMAGE_SOURCES:
         yield from _image_source(folder, *each)
+
+    yield from tables.measure(folder, digits, _seconds)
 
     plain = harness.script("plain_sources.py", "export", train, next(fresh))
     seconds = _seconds(lambda: export(train), plain, rounds=1)

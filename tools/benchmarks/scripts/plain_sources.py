@@ -86,6 +86,38 @@ def from_cifar(folder):
                 yield planes.transpose(1, 2, 0), record[0]
 
 
+def from_parquet(path):
+    import io
+
+    import pyarrow.parquet as pq
+    from PIL import Image
+
+    for batch in pq.ParquetFile(path).iter_batches(1024):
+        for row in batch.to_pylist():
+            yield np.asarray(Image.open(io.BytesIO(row["image"]["bytes"]))), row["label"]
+
+
+def write_rows(source, target):
+    import pyarrow.parquet as pq
+
+    def feature(name, value):
+        if name.startswith("x"):
+            return tf.train.Feature(float_list=tf.train.FloatList(value=[float(value)]))
+        if name.startswith("word"):
+            return tf.train.Feature(bytes_list=tf.train.BytesList(value=[value.encode()]))
+        return tf.train.Feature(int64_list=tf.train.Int64List(value=[int(value)]))
+
+    with open(source, newline="") as file, tf.io.TFRecordWriter(target) as writer:
+        if source.endswith(".csv"):
+            rows = csv.DictReader(file)
+        else:
+            batches = pq.ParquetFile(source).iter_batches(1024)
+            rows = (row for batch in batches for row in batch.to_pylist())
+        for row in rows:
+            features = tf.train.Features(feature={k: feature(k, v) for k, v in row.items()})
+            writer.write(tf.train.Example(features=features).SerializeToString())
+
+
 def export(path, folder):
     from PIL import Image
 
@@ -101,6 +133,10 @@ if __name__ == "__main__":
     job, source, target = sys.argv[1:]
     if job == "export":
         export(source, target)
+    elif job == "rows":
+        write_rows(source, target)
+    elif job == "parquet":
+        write(from_parquet(source), target)
     elif job in ("table", "zip", "camera"):
         write({"table": from_table, "zip": from_zip, "camera": from_camera}[job](source), target)
     else:
