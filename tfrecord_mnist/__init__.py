@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from tfrecord_mnist.read.data_sets import DataSet as DataSet
     from tfrecord_mnist.read.data_sets import DataSets as DataSets
     from tfrecord_mnist.read.data_sets import read_data_sets as read_data_sets
+    from tfrecord_mnist.read.loader import Loader as Loader
     from tfrecord_mnist.read.records import Info as Info
     from tfrecord_mnist.read.records import Records as Records
     from tfrecord_mnist.store.publishing import Written as Written
@@ -64,6 +65,7 @@ _EXPORTS = {
     "model.predict": ["Prediction", "predict"],
     "model.train": ["Trained", "train"],
     "read.data_sets": ["DataSet", "DataSets", "read_data_sets"],
+    "read.loader": ["Loader"],
     "read.records": ["Info", "Records"],
     "store.publishing": ["Written"],
     "tfdata.read_features": ["read_features"],

@@ -3,6 +3,8 @@
 `tfdata/image_ops.py` follows the same rules in TensorFlow ops.
 """
 
+import functools
+
 import numpy as np
 from PIL import Image
 
@@ -34,6 +36,8 @@ def jpeg_ratio(stored: Shape, size: tuple[int, ...]) -> int:
     >>> jpeg_ratio((375, 500, 3), (224, 224)), jpeg_ratio((250, 4000, 3), (224, 224))
     (2, 1)
     """
+    if max(stored[0] / size[0], stored[1] / size[1]) < JPEG_RATIOS[0]:  # The usual case.
+        return 1
     return 2 ** int(np.any((jpeg_thresholds(size) <= stored).all(2), 1).sum())
 
 
@@ -61,14 +65,16 @@ def with_depth(pixels: np.ndarray, depth: int) -> np.ndarray:
         return pixels
     if pixels.dtype == np.uint8 and {have, depth} == {1, 3}:  # The usual case, and faster so.
         return np.atleast_3d(np.asarray(as_image(pixels).convert("L" if depth == 1 else "RGB")))
-    white = np.float32(np.iinfo(pixels.dtype).max)
+    floats = pixels.dtype.kind == "f"
+    white = np.float32(1 if floats else np.iinfo(pixels.dtype).max)
     colour = pixels[..., COLOUR_CHANNELS[have - 1]].astype(np.float32)
     alpha = np.full_like(colour[..., :1], white) if have % 2 else pixels[..., -1:]
     if depth % 2:
         colour = white + (colour - white) * (alpha / white)
     if depth < 3:
         colour = colour @ np.array(LUMA, np.float32)[:, None]
-    return np.rint(colour if depth % 2 else np.dstack([colour, alpha])).astype(pixels.dtype)
+    colour = colour if depth % 2 else np.dstack([colour, alpha])
+    return colour if floats else np.rint(colour).astype(pixels.dtype)
 
 
 def _bilinear(image: Image.Image, width: int, height: int) -> Image.Image:
@@ -98,7 +104,44 @@ def resized(pixels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     if pixels.dtype == np.uint8 and pixels.shape[2] in (1, 3):
         return np.atleast_3d(_resized(as_image(pixels), width, height))
     planes = (Image.fromarray(each.astype(np.float32)) for each in np.moveaxis(pixels, 2, 0))
-    return np.rint(np.dstack([_resized(p, width, height) for p in planes])).astype(pixels.dtype)
+    blended = np.dstack([_resized(plane, width, height) for plane in planes])
+    return blended if pixels.dtype.kind == "f" else np.rint(blended).astype(pixels.dtype)
+
+
+@functools.lru_cache(1024)
+def _neighbours(own: int, new: int, depth: int, mirror: bool) -> tuple[np.ndarray, ...]:
+    """Returns the two values that each new one along a side lies between, and their weights."""
+    places = ((np.arange(new) + 0.5) * (own / new) - 0.5).clip(0, own - 1)[:: -1 if mirror else 1]
+    before = places.astype(int)
+    weights = np.rint((places - before) * 256).astype(np.uint16).repeat(depth)
+    both = (before, np.minimum(before + 1, own - 1))
+    return *((each[:, None] * depth + np.arange(depth)).ravel() for each in both), weights
+
+
+def _between(before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Blends uint8 values by weights out of 256. The differences wrap around, but the sum fits."""
+    start, blend = before.astype(np.uint16), after.astype(np.uint16)
+    blend -= start
+    blend *= weights
+    blend += 128
+    blend >>= 8
+    blend += start
+    return blend.astype(np.uint8)
+
+
+def quickly_resized(pixels: np.ndarray, size: tuple[int, ...], *, mirror: bool) -> np.ndarray:
+    """As `resized`, to within a grey level and perhaps mirrored; faster where that is bilinear."""
+    (own_height, own_width, depth), (height, width) = pixels.shape, size[:2]
+    bilinear = own_height < 2 * height and own_width < 2 * width and pixels.dtype == np.uint8
+    if not bilinear or (pixels.shape[:2] == (height, width) and not mirror):
+        return resized(pixels, size)[:, :: -1 if mirror else 1]
+    lines = pixels.reshape(own_height, -1)
+    if own_height != height:
+        above, below, weights = _neighbours(own_height, height, 1, False)
+        lines = _between(lines[above], lines[below], weights[:, None])
+    left, right, weights = _neighbours(own_width, width, depth, mirror)
+    lines = _between(lines.take(left, 1, mode="wrap"), lines.take(right, 1, mode="wrap"), weights)
+    return lines.reshape(height, width, depth)
 
 
 def fitted(pixels: np.ndarray, shape: Shape) -> np.ndarray:

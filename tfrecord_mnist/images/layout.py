@@ -144,7 +144,7 @@ def _arranged(pixels: np.ndarray, shape: Shape, planar: bool) -> np.ndarray:
     )
 
 
-def _sampler(shards: ShardSet) -> _Sample:
+def sampler(shards: ShardSet) -> _Sample:
     """Samples records from all over the set; from its start where seeking is slow."""
     count = min(_SAMPLES, len(shards), 4 * limits.block_records(shards.mean_record_bytes))
 
@@ -414,7 +414,7 @@ def find_layout(
     shards.require_records()
     if not shards.survey.examples:
         raise DataError(f"The records in {shards} are not tf.train.Examples. Use `Records.raw`.")
-    sample = _sampler(shards)
+    sample = sampler(shards)
     image_key = _image_key(shards, image_key, target_keys, sample)
     layout = _image_layout(shards, image_key, sample, asked, planar)
     targets = find_targets(shards, label_key, image_key, sample, lambda: _sizes(layout, sample))
@@ -442,8 +442,9 @@ def output_shape(
     if depth != layout.depth and max(depth, layout.depth) > 4:
         raise DataError(f"Images of depth {layout.depth} cannot be given depth {depth}.")
     normalising(transform, depth)
-    stored = layout.stored_shape or ()
-    resizes = any(each and each[:2] != stored[:2] for each in (asked, size))
+    # Beyond the sample, image files that state no size may have any.
+    stored = () if layout.encoded and not layout.size_keys else layout.stored_shape or ()
+    resizes = any(each and each[:2] != stored[:2] for each in (asked, parse_size(transform.size)))
     check_boxes(layout.targets, transform, resizes)
     return size[0], size[1], depth
 

@@ -199,6 +199,13 @@ class Draws(NamedTuple):
 DRAWS = len(Draws._fields)
 
 
+class Scalars:
+    """An `xp` for single Python numbers, on which NumPy's functions take ten times as long."""
+
+    minimum, maximum, abs = min, max, abs
+    floor, log, exp, sqrt = math.floor, math.log, math.exp, math.sqrt
+
+
 class Box(NamedTuple):
     """A rectangle of whole pixels."""
 

@@ -8,24 +8,16 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from tfrecord_mnist import limits, permutation
+from tfrecord_mnist import limits
+from tfrecord_mnist.errors import flag
 from tfrecord_mnist.format import framing, values
 from tfrecord_mnist.format.schema import Feature
-from tfrecord_mnist.format.strings import starts_of
-from tfrecord_mnist.read import order
+from tfrecord_mnist.images.opening import Opener
+from tfrecord_mnist.read import order, stream
 from tfrecord_mnist.store.finding import Files
 from tfrecord_mnist.store.shards import Rows, ShardSet, numbers_at
-from tfrecord_mnist.store.tables import (
-    Batch,
-    decode_block,
-    decode_singly,
-    decode_values,
-    load_table,
-    table_bytes,
-)
+from tfrecord_mnist.store.tables import Batch, decode_block, decode_singly, decode_values
 
-# Arrays by key if all features are dense numbers, and else the checked records.
-_Loaded = dict[str, np.ndarray] | framing.Block
 # Shuffled reads grow to this many blocks at a time. The more records are wanted at once, the more
 # of them lie close enough to share a read.
 _BLOCKS_PER_READ = 32
@@ -60,15 +52,6 @@ def _key(rows: Rows) -> Hashable:
     return rows if isinstance(rows, range) else rows.tobytes()
 
 
-def _load_records(shards: ShardSet, rows: Rows) -> framing.Block:
-    """Returns a range of records as one block, which grows in place so that no second is held."""
-    data, sizes = bytearray(), []
-    for block in shards.blocks_at(rows):
-        data += block.data.data
-        sizes.append(block.sizes)
-    return framing.Block(np.frombuffer(data, np.uint8), starts_of(np.concatenate(sizes)))
-
-
 class Records:
     """Reads the records of TFRecord files by number, as NumPy values and without TensorFlow.
 
@@ -83,6 +66,9 @@ class Records:
     Args:
         files: A path, a split's name, a glob, a folder, or a list of them. Files without a
             manifest are read through once, to count their records and learn their features.
+        decode: Whether image files come as upright `[height, width, depth]` arrays of uint8, or of
+            uint16 if they have 16 bits; in a batch, as a list of them. A file under a key such as
+            "mask" gives its values, as `[height, width]` unless it has colours.
 
     Raises:
         FileNotFoundError: No file matches.
@@ -90,11 +76,12 @@ class Records:
             manifest describes. Any later read can raise this too.
     """
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, *, decode: bool = False) -> None:
         self._shards = ShardSet.of(files)
+        self._opener = Opener(self._shards) if flag("decode", decode) else None
         survey = self._shards.survey
         self._decode_one = values.OneRecord(survey.features) if survey.examples else None
-        self._table: tuple[Hashable, _Loaded] | None = None
+        self._table: tuple[Hashable, stream.Loaded] | None = None
         self._passes: dict[tuple[Hashable, int, int], int] = {}
 
     @property
@@ -143,13 +130,20 @@ class Records:
 
     def __getitem__(self, which: int | slice | Sequence[int] | np.ndarray) -> Batch:
         if not isinstance(which, int | np.integer) and (isinstance(which, slice) or np.ndim(which)):
-            return decode_block(self._shards, self._shards.take(self._rows(which)))
+            return self._opened(decode_block(self._shards, self._shards.take(self._rows(which))))
         row = self._row(which)  # type: ignore[arg-type]
         example = self._decode_one and self._decode_one(self._shards.payload(row))
-        return example or self._singly([row])[0]
+        if not example:
+            return self._singly([row])[0]
+        return self._opener.example(example, row) if self._opener else example
+
+    def _opened(self, batch: Batch) -> Batch:
+        return self._opener.batch(batch) if self._opener else batch
 
     def _singly(self, which: Sequence[int]) -> list[Batch]:
-        return decode_singly(self._shards, self._shards.take(self._rows(which)))
+        rows = self._rows(which)
+        examples = decode_singly(self._shards, self._shards.take(rows))
+        return list(map(self._opener.example, examples, rows)) if self._opener else examples
 
     def _items(self, which: Sequence[int]) -> list[Any]:
         """Returns `self[i]` for each number: in one read, unless a subclass redefines that."""
@@ -185,16 +179,13 @@ class Records:
         """
         return self._shards.payload(self._row(index))
 
-    def _loaded(self, rows: Rows, *, dense: bool) -> _Loaded:
+    def _loaded(self, rows: Rows) -> stream.Loaded:
         for shard in self._shards.shards:
             shard.check_unchanged()
         loaded = self._table
         if loaded is None or loaded[0] != _key(rows):
             keys = list(self._shards.survey.features)
-            held = (
-                load_table(self._shards, rows, keys) if dense else _load_records(self._shards, rows)
-            )
-            self._table = loaded = _key(rows), held
+            self._table = loaded = _key(rows), stream.load(self._shards, rows, keys)
         return loaded[1]
 
     def batches(
@@ -245,31 +236,18 @@ class Records:
             subset=subset,
             preload=preload,
         )
-        batch_size, seed, step = asked.batch_size, asked.seed or 0, asked.start_step or 0
+        batch_size, step = asked.batch_size, asked.start_step or 0
         fresh, rows = shuffle and not asked.is_pinned, asked.rows(self._shards)
         index, workers = order.checked_worker(worker, batch_size)
         stop = None if num_epochs is None else num_epochs * len(rows)
         if stop is not None and drop_remainder:
             stop = batch_size * order.full_batches(stop, batch_size)
-        survey = self._shards.survey
-        size = table_bytes(survey.features, len(rows))
-        preloaded = asked.preloads(self._shards, len(rows), size)
-        table = self._loaded(rows, dense=bool(size)) if preloaded else None
+        keys = list(self._shards.survey.features)
+        table = self._loaded(rows) if stream.preloads(self._shards, rows, keys, asked) else None
         # Calls are counted by worker and subset, so that other calls put no worker out of step.
         earlier = self._passes.get((_key(rows), index, workers), 0) if fresh else 0
         if fresh:
             self._passes[_key(rows), index, workers] = earlier + 1
-
-        def rows_at(places: np.ndarray) -> np.ndarray:
-            """Returns the rows of the subset that stand at rising places of the endless stream."""
-            first, last = int(places[0]) // len(rows), int(places[-1]) // len(rows)
-            edges = places.searchsorted(np.arange(first + 1, last + 1) * len(rows))
-            parts = []
-            for epoch, part in enumerate(np.split(places, edges), start=first):
-                part = part - epoch * len(rows)
-                key = (seed, epoch, earlier) if earlier else (seed, epoch)
-                parts.append(permutation.shuffled(part, len(rows), *key) if shuffle else part)
-            return np.concatenate(parts)
 
         per_block = limits.block_records(self._shards.mean_record_bytes)
         if table is None:
@@ -278,9 +256,9 @@ class Records:
             most = _ROWS_PER_SHUFFLE if isinstance(table, dict) else per_block * workers
 
         def generate() -> Iterator[Batch]:
-            for low, high in _stretches(step * batch_size, stop, batch_size, most):
-                places, edges = _worker_places(low, high, batch_size, index, workers)
-                chosen = rows_at(places) if len(places) else places
+            for stretch in stream.stretches(step * batch_size, stop, batch_size, most):
+                places, edges = stream.worker_places(stretch, index, workers)
+                chosen = stream.chosen_at(places, len(rows), asked, earlier)
                 if isinstance(table, dict):
                     yield from _gathered(table, chosen, edges)
                 elif table is None:
@@ -298,19 +276,7 @@ class Records:
             some = edges[first : first + step + 1]
             found = decode_values(self._shards, block[some[0] : some[-1]])
             for a, b in itertools.pairwise(some):
-                yield found.batch(a - some[0], b - some[0])
-
-
-def _stretches(low: int, stop: int | None, batch_size: int, most: int) -> Iterator[tuple[int, int]]:
-    """Yields ranges of whole batches that grow to about `most`, so that the first comes soon.
-
-    >>> list(_stretches(10, 700, 10, 255))
-    [(10, 20), (20, 100), (100, 350), (350, 600), (600, 700)]
-    """
-    size, most = batch_size, batch_size * max(1, most // batch_size)
-    while stop is None or low < stop:
-        yield low, low + size if stop is None else min(low + size, stop)
-        low, size = low + size, min(8 * size, most)
+                yield self._opened(found.batch(a - some[0], b - some[0]))
 
 
 def _gathered(table: dict[str, np.ndarray], rows: np.ndarray, edges: list[int]) -> Iterator[Batch]:
@@ -321,19 +287,3 @@ def _gathered(table: dict[str, np.ndarray], rows: np.ndarray, edges: list[int]) 
             key: singles[key][a:b] if key in singles else each.take(rows[a:b], 0)
             for key, each in table.items()
         }
-
-
-def _worker_places(
-    low: int, high: int, batch_size: int, index: int, workers: int
-) -> tuple[np.ndarray, list[int]]:
-    """Returns a worker's places among `range(low, high)`, and where each batch's part begins.
-
-    >>> _worker_places(0, 6, 4, 1, 2)
-    (array([2, 3, 5]), [0, 2, 3])
-    """
-    starts = np.arange(low, high, batch_size)
-    sizes = np.minimum(high - starts, batch_size)
-    firsts = starts + sizes * index // workers
-    counts = starts + sizes * (index + 1) // workers - firsts
-    edges = starts_of(counts)
-    return np.repeat(firsts - edges[:-1], counts) + np.arange(edges[-1]), edges.tolist()
