@@ -159,7 +159,8 @@ class _Search:
         if os.path.exists(path):
             folders = [each for each in self._folders if self.files.path(each.path) == path]
             if os.path.isdir(path):
-                return folders[0] if folders else image_files.scan(*[os.fsencode(path + "/")] * 2)
+                outside = os.fsencode(path + "/")
+                return folders[0] if folders else image_files.scan(outside, outside)
             names = [os.fsencode(path)]
         else:
             end = b"/" + os.fsencode(self._asked.labels).strip(b"/")
@@ -227,9 +228,9 @@ class _Search:
             for name in folder.others.tolist()
             if name.lower().endswith(b".txt") and name.rpartition(b"/")[2] not in _BOX_CLASS_FILES
         ]
-        places = (
-            pair(self.names, found, self.files, anywhere=bool(self._of_targets)) if found else []
-        )
+        if not found:
+            return []
+        places = pair(self.names, found, self.files, anywhere=bool(self._of_targets))
         for name in (found[place] for place in places if place >= 0):
             if self._is_for_targets(name):
                 return found

@@ -1,6 +1,7 @@
 """Joining the rows of label tables to images."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -154,8 +155,8 @@ class Join:
         labels = label_tables.labels_in(table, keys) if keys else [""] * len(images)
         gaps = label_tables.gaps(set(labels))
         own = _split_of(name)
-        codes = table.splits or [own] * len(images)
-        for image, label, split in zip(images.tolist(), labels, codes, strict=True):
+        splits: Sequence[str | None] = table.splits or [own] * len(images)
+        for image, label, split in zip(images.tolist(), labels, splits, strict=True):
             if image >= 0:
                 self._set(image, None if label in gaps else label, split, table)
         found = images[images >= 0]

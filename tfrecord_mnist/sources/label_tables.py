@@ -128,7 +128,8 @@ def _parse(
     """Returns the columns, the parser's notes, and the column that names images, if one does."""
 
     def parse(header: bool | None) -> tuple[dict[str, list[str]], list[str], str | None]:
-        columns, notes = csv_text.read_text_columns(content, path, **options | {"header": header})
+        asked: dict[str, Any] = options | {"header": header}
+        columns, notes = csv_text.read_text_columns(content, path, **asked)
         return columns, notes, _naming(columns, index, 0 if stated else 0.5)
 
     # A first row that names an image is no header, whatever else it looks like.

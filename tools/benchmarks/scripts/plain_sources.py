@@ -1,4 +1,4 @@
-"""The scripts that a user would write: plain_sources.py images|csv|cifar|export SOURCE TARGET"""
+"""The scripts that a user would write: plain_sources.py JOB SOURCE TARGET"""
 
 import csv
 import os
