@@ -215,6 +215,9 @@ def export(
         layout = layouts.find_layout(
             shards, image_key=image_key, label_key=label_key, image_size=image_size, planar=planar
         )
+        layouts.require_labels(shards, layout)
+        if layout.floats:
+            raise DataError(f"{shards} has floats, which no PNG or JPEG file holds. Use Loader.")
         splits.append(_Split(name, shards, layout))
     class_names = class_maps.shared([split.shards for split in splits])
     done, total = 0, sum(len(split.shards) for split in splits)

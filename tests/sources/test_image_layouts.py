@@ -238,6 +238,10 @@ def test_unclear_tables_are_refused(folder, convert, refused):
     refused(folder, "labels must name", labels="missing.csv")
     assert "Skipped columns: age" in convert(folder, label_column="Sex").notes
 
+    refused(make(folder, files={"t.csv": "file,y\na.png,cat\nb.png,Cat\n"}), "'Cat' and 'cat'")
+    make(folder, files={"t.csv": "file,y\na.png,\xe9\nb.png,e\u0301\n".encode("utf-16")})
+    assert convert(folder).result.class_names == {0: "\xe9"}
+
     make(folder / "two", "train/1.png test/1.png", files={"labels.csv": "id,label\n1,x\n"})
     refused(folder / "two", "could be", "train/1.png", "test/1.png")
 

@@ -411,6 +411,7 @@ class _Search:
 
             if values := label_tables.numbers(distinct, self._table_path):
                 return np.array([values.get(text, 0) for text in texts], np.float32), {}
+            label_tables.refuse_near_twins(tabled, self._table_path)
         if listed:
             numbers, names = image_classes.among(distinct, listed), dict(enumerate(listed))
         else:

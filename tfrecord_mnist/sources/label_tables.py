@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -226,7 +227,7 @@ def label_columns(table: Table, asked: list[str] | None, classes: set[str]) -> l
 def labels_in(table: Table, keys: list[str]) -> list[str]:
     """Returns each row's label as text: a vector as its digits, and a gap as ""."""
     if len(keys) == 1:
-        return table.columns[keys[0]]
+        return [unicodedata.normalize("NFC", cell) for cell in table.columns[keys[0]]]
     for key in keys:
         if not _is_bits(table.columns[key]):
             raise DataError(
@@ -243,10 +244,22 @@ def gaps(labels: set[str]) -> set[str]:
     return marks if all(map(csv_text.is_number, labels - marks)) else labels & {""}
 
 
+def refuse_near_twins(labels: set[str], path: str) -> None:
+    """Refuses labels such as cat and Cat, which may be one class or two. A and a are two."""
+    first: dict[str, str] = {}
+    for label in sorted(each for each in labels if len(each) > 1):
+        plain = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+        if first.setdefault(plain, label) != label:
+            raise DataError(
+                f"{path} has the labels {first[plain]!r} and {label!r}. If they are one class, "
+                "spell them alike; else list all classes with --class_names."
+            )
+
+
 def numbers(labels: set[str], path: str) -> dict[str, float] | None:
     """Returns the value of each label if they are measurements; None if they are classes.
 
-    >>> numbers({"1,5"}, ""), numbers({"1", "2"}, ""), numbers({"cat", "1.5"}, "")
+    >>> numbers({"1,5"}, ""), numbers({"1", "2"}, ""), numbers({"cat", "1"}, "")
     ({'1,5': 1.5}, None, None)
     """
     texts = sorted(each for each in labels if not csv_text.is_number(each))
@@ -256,7 +269,7 @@ def numbers(labels: set[str], path: str) -> dict[str, float] | None:
     thousands = [each for each in fractions if "," in each]
     if not all(re.fullmatch(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}", each) for each in thousands):
         thousands = []
-    if dressed or thousands or (fractions and 0 < 5 * len(texts) <= len(labels)):
+    if dressed or thousands or (fractions and texts):
         raise DataError(
             f"{path} has the label {min(texts or thousands)!r}, which is no plain number, among "
             "numbers. Correct it; or if the labels are classes, list them with --class_names."
