@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from tfrecord_mnist import storage
 from tfrecord_mnist.check import verify
 from tfrecord_mnist.store import finding, manifest, names, scanning
+from tfrecord_mnist.store.class_maps import from_tfds
 from tfrecord_mnist.store.publishing import Publication, publishing, recover
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.store.survey import Survey
@@ -72,7 +73,7 @@ def _index_split(selection: finding.Selection, publication: Callable[[], Publica
         publication().add(
             selection.split,
             summaries,
-            class_names=described.class_names if described else None,
+            class_names=described.class_names if described else from_tfds(selection.folder) or None,
             taken_from=described.taken_from if described else None,
             bundled=bool(described and described.bundled),
             in_place=True,

@@ -9,12 +9,14 @@ import numpy as np
 from tfrecord_mnist import storage
 from tfrecord_mnist.check.audit import Finding, findings
 from tfrecord_mnist.check.opened import Opened
-from tfrecord_mnist.errors import DataError, whole_number
+from tfrecord_mnist.errors import DataError, none_or, whole_number
 from tfrecord_mnist.format import decoding, schema
 from tfrecord_mnist.format.columns import ABSENT
 from tfrecord_mnist.images.codec import file_shape
-from tfrecord_mnist.images.layout import Layout, find_layout
+from tfrecord_mnist.images.layout import Layout, find_layout, output_shape
 from tfrecord_mnist.images.shapes import ImageSize, parse_size
+from tfrecord_mnist.images.targets import LabelKey, UnclearTarget
+from tfrecord_mnist.images.transform import Transform
 from tfrecord_mnist.store import finding
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.store.survey import Survey
@@ -23,7 +25,7 @@ from tfrecord_mnist.store.tables import decode_singly
 _SHORT_VALUES = 6
 _SHORT_TEXT = 40
 # Only a suggestion, in the printed code, for images that differ in size.
-_USUAL_IMAGE_SIZE = (224, 224)
+_USUAL_IMAGE_SIZE = 224
 
 
 @dataclass(frozen=True)
@@ -135,16 +137,30 @@ def _counts(shards: ShardSet, *, partial: bool) -> tuple[dict[str, int], Survey]
     return {key: present[key] for key in features}, survey
 
 
+def _arguments(shards: ShardSet, layout: Layout, options: dict[str, Any]) -> str | None:
+    """Returns, as code, the keywords with which `input_fn` reads a set; None if there are none."""
+    transform = options.get("transform", Transform())
+    if layout.stored_shape is None and not transform.size:
+        options = {"image_size": _USUAL_IMAGE_SIZE, **options}
+    try:
+        output_shape(shards, layout, options.get("image_size"), transform, "float32")
+    except ValueError:  # Such as for boxes in pixels, on images that differ in size.
+        return None
+    masks = (each for each in layout.targets if each.kind == "mask")
+    if any(each.feature.optional for each in masks):
+        return None
+    return "".join(
+        f", {name}={'tm.' * (name == 'transform')}{value!a}" for name, value in options.items()
+    )
+
+
 def _code(source: str | list[str], shards: ShardSet, layout: Layout | None, options: dict) -> str:
     """Returns Python that reads the files. All that comes from them goes through `ascii`."""
     lines = ["import tfrecord_mnist as tm", f"files = {source!a}"]
-    if layout:
-        if layout.stored_shape is None:
-            options = {"image_size": _USUAL_IMAGE_SIZE, **options}
-        arguments = "".join(f", {name}={value!a}" for name, value in options.items())
+    if layout and (arguments := _arguments(shards, layout, options)) is not None:
         lines += [
             f"for images, labels in tm.input_fn(files, batch_size=128{arguments}).take(1):",
-            "    print(images.shape, labels.shape)",
+            f"    print(images.shape, {'list(labels)' if layout.as_dict else 'labels.shape'})",
         ]
     else:
         kinds = {feature.kind for feature in shards.survey.features.values()}
@@ -161,12 +177,28 @@ def _layout(shards: ShardSet, options: dict[str, Any]) -> tuple[Layout | DataErr
     """Returns the set's image layout or why it has none, and the options that it took."""
     try:
         return find_layout(shards, **options), options
+    except UnclearTarget as error:  # Images are worth showing even where the target is unclear.
+        for key in (error.likely, ""):
+            layout, more = _layout(shards, {**options, "label_key": key})
+            if isinstance(layout, Layout):
+                return layout, more
+        return error, options
     except DataError as error:
-        if "label_key" in options:
-            return error, options
-        # Images are worth showing even where the labels are unclear.
-        layout, options = _layout(shards, {**options, "label_key": ""})
-        return (layout if isinstance(layout, Layout) else error), options
+        return error, options
+
+
+def reading_call(path: str) -> str:
+    """Returns one call that reads a split: as images if it can, and else as any features."""
+    shards = ShardSet.of(path)
+    layout, options = _layout(shards, {})
+    if (
+        isinstance(layout, Layout)
+        and (arguments := _arguments(shards, layout, options)) is not None
+    ):
+        return f"input_fn({path!r}{arguments})"
+    features = shards.survey.features.values()
+    decodes = shards.survey.examples and len(shards) and all(f.kind != "mixed" for f in features)
+    return f"{'read_features' if decodes else 'Records'}({path!r})"
 
 
 def _report(
@@ -208,8 +240,9 @@ def inspect(
     first: int = 3,
     audit: bool = False,
     preview: storage.PathLike | None = None,
+    transform: Transform | None = None,
     image_key: str | None = None,
-    label_key: str | None = None,
+    label_key: LabelKey = None,
     image_size: ImageSize = None,
     planar: bool | None = None,
 ) -> Inspection:
@@ -221,8 +254,9 @@ def inspect(
         audit: Whether to read everything and look for duplicates, overlap between the splits,
             labels grouped by class and odd shapes.
         preview: A path ending in .png, at which to draw the first images with their labels.
+        transform: Draws its results there instead, before `mean` and `std`.
         image_key: The feature that holds the image, if not a usual one.
-        label_key: The feature to chart.
+        label_key: The target. One integer per record is charted.
         image_size: The shape of raw pixels that do not state their own.
         planar: Whether those are stored channel by channel.
 
@@ -234,6 +268,7 @@ def inspect(
         DataError: A file is damaged, or a preview was asked of records that hold no images.
     """
     first = whole_number("first", first, at_least=0)
+    none_or("transform", transform, Transform, "a tfrecord_mnist.Transform")
     size = parse_size(image_size) or None
     named = {"image_key": image_key, "label_key": label_key, "image_size": size, "planar": planar}
     given: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
@@ -252,6 +287,7 @@ def inspect(
             label_key,
         )
         splits.append(opened)
+        options = {**options, "transform": transform} if transform else options
         reports.append(_report(selection, opened, first, options))
     if preview is not None:
         from tfrecord_mnist.check.preview import draw
@@ -259,5 +295,5 @@ def inspect(
         if len(refusals) == len(splits):
             raise refusals[0]
         preview = storage.absolute(preview)
-        draw(splits, preview)
+        draw(splits, preview, transform)
     return Inspection(reports, findings(splits) if audit else None, preview)

@@ -5,6 +5,7 @@ from typing import Any
 
 from tfrecord_mnist.format import framing
 from tfrecord_mnist.images.layout import Layout
+from tfrecord_mnist.images.targets import LabelKey, asked_keys
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.store.tables import decode_singly, unclear
 
@@ -19,14 +20,19 @@ class Opened:
     label_key: str | None
 
     @classmethod
-    def of(cls, path: str, shards: ShardSet, layout: Layout | None, asked: str | None) -> "Opened":
+    def of(cls, path: str, shards: ShardSet, layout: Layout | None, asked: LabelKey) -> "Opened":
+        if layout:
+            return cls(path, shards, layout, layout.label_key)
         if asked is None:
-            usual = shards.survey.label_key if shards.survey.examples else None
-            return cls(path, shards, layout, layout.label_key if layout else usual)
-        feature = shards.survey.features.get(asked)
-        if asked and not (feature and feature.single_integer):
-            raise unclear(shards, f"label_key={asked!r} does not hold one integer per record.")
-        return cls(path, shards, layout, asked or None)
+            return cls(
+                path, shards, None, shards.survey.label_key if shards.survey.examples else None
+            )
+        keys = asked_keys(asked)
+        for key in keys:
+            feature = shards.survey.features.get(key)
+            if not (feature and feature.single_integer):
+                raise unclear(shards, f"label_key={key!r} does not hold one integer per record.")
+        return cls(path, shards, None, next(iter(keys), None))
 
     def examples(self, block: framing.Block) -> list[dict[str, Any]]:
         """Returns a dict per record, with just the keys that `layout` reads."""

@@ -1,8 +1,10 @@
 """Drawing the first images of each split, with their labels, on one PNG."""
 
+import dataclasses
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -10,8 +12,12 @@ from PIL import Image, ImageDraw, ImageFont
 from tfrecord_mnist import storage
 from tfrecord_mnist.check.opened import Opened
 from tfrecord_mnist.errors import DataError
-from tfrecord_mnist.images import codec, fitting
-from tfrecord_mnist.images.layout import UNLABELLED
+from tfrecord_mnist.images import augmenting, codec, fitting
+from tfrecord_mnist.images.batching import Executor
+from tfrecord_mnist.images.cropping import Cropper
+from tfrecord_mnist.images.layout import output_shape
+from tfrecord_mnist.images.targets import UNLABELLED, as_text
+from tfrecord_mnist.images.transform import Transform
 
 _COLUMNS = 10
 _MOST_ROWS = 4
@@ -21,16 +27,43 @@ _TILE, _GAP, _LINE = 112, 8, 18
 _GREY = "#6e6e6e"
 
 
-def _tile(image: np.ndarray | bytes) -> Image.Image | None:
-    """Returns pixels or an image file scaled to fit a tile; None if it cannot be shown."""
-    try:
-        pixels = (
-            codec.decode(image, "", (_TILE, _TILE)).shown if isinstance(image, bytes) else image
-        )
-    except DataError:
-        return None
+_Example = dict[str, Any]
+
+
+def _as_stored(split: Opened) -> Callable[[_Example, int], np.ndarray]:
+    def pixels(example: _Example, row: int) -> np.ndarray:
+        assert split.layout
+        image = split.layout.image(example)
+        return codec.decode(image, "", (_TILE, _TILE)).shown if isinstance(image, bytes) else image
+
+    return pixels
+
+
+def _transformed(split: Opened, transform: Transform) -> Callable[[_Example, int], np.ndarray]:
+    """Gives what a `Loader` with `shuffle=False` would in its first pass, but not normalised."""
+    assert split.layout
+    shape = output_shape(split.shards, split.layout, None, transform, "float32")
+    layout = dataclasses.replace(split.layout, targets=())
+    transform = dataclasses.replace(transform, mean=None, std=None)
+    executor = Executor(layout, Cropper(transform, (), shape, layout.dtype))
+
+    def pixels(example: _Example, row: int) -> np.ndarray:
+        out = np.empty((1, *shape), layout.dtype)
+        values = {key: [value] for key, value in example.items()}
+        executor(values, augmenting.draws_at(np.array([row]), 0, 0), out)
+        return out[0]
+
+    return pixels
+
+
+def _tile(pixels: np.ndarray) -> Image.Image | None:
+    """Returns pixels scaled to fit a tile; None if there are none."""
     if not pixels.size:
         return None
+    if pixels.dtype.kind == "f":  # From 0 to 1, or as far beyond as they go.
+        pixels = np.nan_to_num(pixels, posinf=0, neginf=0).astype(float)
+        low, high = pixels.min(initial=0), pixels.max(initial=1)
+        pixels = np.rint((pixels - low) / (high - low) * 255).astype(np.uint8)
     pixels = fitting.with_depth(pixels[..., :3] if pixels.shape[2] > 4 else pixels, 3)
     scale = _TILE / max(pixels.shape[:2])
     height, width = (max(1, round(side * scale)) for side in pixels.shape[:2])
@@ -49,8 +82,27 @@ def _write(sheet: Image.Image, place: tuple[int, int], text: str, width: int, fi
     ImageDraw.Draw(sheet).text(place, text, fill, font)
 
 
-def _panel(split: Opened, rows: int) -> Image.Image:
+def _caption(split: Opened, example: _Example) -> str:
     assert split.layout
+    target = next(iter(split.layout.targets), None)
+    value = example.get(target.key) if target else None
+    if target is None or value is None:
+        return "no label"
+    if target.kind in ("integer", "byte"):
+        label = (
+            int(np.ravel(value)[0]) if target.kind == "integer" else int.from_bytes(value, "big")
+        )
+        name = split.shards.class_names.get(label, str(label))
+        if name != str(label):
+            return f"{label}: {name}"
+        return "no label" if label == UNLABELLED else f"label {label}"
+    if target.kind != "mask" and isinstance(value, str | bytes):
+        return as_text(value[:200])
+    return f"{target.key} {value:.4g}" if isinstance(value, np.number) else f"with {target.key}"
+
+
+def _panel(split: Opened, rows: int, transform: Transform | None) -> Image.Image:
+    pixels_of = _transformed(split, transform) if transform else _as_stored(split)
     count = min(len(split.shards), rows * _COLUMNS)
     across, down = _TILE + _GAP, _TILE + 2 * _LINE + _GAP
     size = (_COLUMNS * across + _GAP, -(-count // _COLUMNS) * down + _LINE + 2 * _GAP)
@@ -61,26 +113,26 @@ def _panel(split: Opened, rows: int) -> Image.Image:
     for row, example in enumerate(examples):
         x, y = _GAP + row % _COLUMNS * across, _LINE + 2 * _GAP + row // _COLUMNS * down
         panel.paste((230, 230, 230), (x, y, x + _TILE, y + _TILE))
-        if tile := _tile(split.layout.image(example)):
+        try:
+            tile = _tile(pixels_of(example, row))
+        except DataError:
+            tile = None
+        if tile:
             panel.paste(tile, (x + (_TILE - tile.width) // 2, y + (_TILE - tile.height) // 2))
         else:
             _write(panel, (x + 4, y + 4), "not shown", _TILE, _GREY)
-        label = split.layout.label(example)
-        name = split.shards.class_names.get(label, str(label))
-        caption = "no label" if label == UNLABELLED else f"label {label}"
-        caption = caption if name == str(label) else f"{label}: {name}"
-        _write(panel, (x, y + _TILE + 2), caption, _TILE, "black")
+        _write(panel, (x, y + _TILE + 2), _caption(split, example), _TILE, "black")
         _write(panel, (x, y + _TILE + _LINE), f"record {row}", _TILE, _GREY)
     return panel
 
 
-def draw(splits: Sequence[Opened], path: str) -> None:
+def draw(splits: Sequence[Opened], path: str, transform: Transform | None) -> None:
     """Draws those splits that hold images, one below the other."""
     inputs = {os.path.realpath(shard.path) for split in splits for shard in split.shards.shards}
     if not path.lower().endswith(".png") or os.path.realpath(path) in inputs:
         raise ValueError(f"The preview needs a name of its own that ends in .png, not {path}.")
     shown = [split for split in splits if split.layout][:_MOST_SPLITS]
-    panels = [_panel(split, max(1, min(_MOST_ROWS, 6 // len(shown)))) for split in shown]
+    panels = [_panel(split, max(1, min(_MOST_ROWS, 6 // len(shown))), transform) for split in shown]
     sheet = Image.new("RGB", (panels[0].width, sum(panel.height for panel in panels)))
     top = 0
     for panel in panels:

@@ -168,6 +168,7 @@ def _parser() -> terminal.Parser:
 
 
 def _run(flags: argparse.Namespace) -> None:
+    from tfrecord_mnist.check.inspect import reading_call
     from tfrecord_mnist.write.convert import convert
 
     settings = terminal.settings(flags)
@@ -192,9 +193,7 @@ def _run(flags: argparse.Namespace) -> None:
         ],
     )
     first = next(iter(result.splits.values()))
-    reader = "input_fn" if first.has_images else "read_features"
-    size = ", image_size=224" if first.sizes_differ else ""
-    terminal.say(f"Read it with: tfrecord_mnist.{reader}({first.path!r}{size})")
+    terminal.say(f"Read it with: tfrecord_mnist.{reading_call(first.path)}")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

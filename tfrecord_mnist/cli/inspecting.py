@@ -20,6 +20,7 @@ For each split: its shards, features, first records and labels, and Python that 
 examples:
   tfrecord_mnist inspect /tmp/data/test.tfrecords
   tfrecord_mnist inspect /tmp/data --audit --preview /tmp/digits.png
+  tfrecord_mnist inspect /tmp/data --preview /tmp/turned.png --transform '{"rotate": 20}'
 """
 # Longer lists are cut short; --json has them whole.
 _MOST_SHARDS, _MOST_FEATURES, _MOST_LABELS, _MOST_FINDINGS = 10, 100, 64, 10
@@ -87,8 +88,10 @@ def _show_audit(findings: list["Finding"]) -> None:
 
 def _run(flags: argparse.Namespace) -> None:
     from tfrecord_mnist.check.inspect import inspect
+    from tfrecord_mnist.images.transform import Transform
 
-    result = inspect(**terminal.settings(flags, "json"))
+    transform = None if flags.transform is None else Transform.from_json(flags.transform)
+    result = inspect(transform=transform, **terminal.settings(flags, "json", "transform"))
     if flags.json:
         print(json.dumps(dataclasses.asdict(result), indent=2))
         return
@@ -112,5 +115,6 @@ def add_command(commands: Any) -> terminal.Parser:
         help="look for duplicates, overlap between splits, labels grouped by class and odd shapes",
     )
     add("--preview", metavar="OUT.png", help="draw the first images with their labels")
+    add("--transform", metavar="JSON", help="draw the results of a Transform with these arguments")
     layout_flags.add(parser, size=True)
     return parser

@@ -30,7 +30,9 @@ def _mirrored(images: np.ndarray, which: np.ndarray) -> np.ndarray:
     _, _, width, depth = images.shape
     backwards = np.arange(width * depth).reshape(width, depth)[::-1].ravel()
     chosen = images[which]
-    images[which] = chosen.reshape(-1, width * depth).take(backwards, 1).reshape(chosen.shape)
+    images[which] = (
+        chosen.reshape(-1, width * depth).take(backwards, 1, mode="wrap").reshape(chosen.shape)
+    )
     return images
 
 

@@ -16,13 +16,23 @@ from tfrecord_mnist.images.shapes import Shape
 _JPEG_SPACES = {"YCbCr": ("RGB", 3), "Gray": ("GRAY", 1)}
 
 
+def _has_exif(data: bytes) -> bool:
+    """Searches only the segments before the pixels. One that is out of step counts as a find."""
+    at = 2
+    while data.startswith(b"\xff", at) and not data.startswith((b"\xff\xda", b"\xff\xff"), at):
+        if data.startswith(codec.EXIF_START, at + 4):
+            return True
+        at += 2 + int.from_bytes(data[at + 2 : at + 4], "big")
+    return not data.startswith(b"\xff\xda", at)
+
+
 def _plain_jpeg(data: bytes) -> tuple[Shape, str] | None:
     """Returns the shape and colours of a JPEG that libjpeg alone shows as `codec` does."""
     if data.startswith(schema.JPEG_START):
         with contextlib.suppress(ValueError, KeyError):
             height, width, stored, _ = simplejpeg.decode_jpeg_header(data)
             colours, depth = _JPEG_SPACES[stored]
-            if height * width <= limits.MAX_IMAGE_PIXELS // 4 and codec.EXIF_START not in data:
+            if height * width <= limits.MAX_IMAGE_PIXELS // 4 and not _has_exif(data):
                 return (height, width, depth), colours
     return None
 

@@ -109,24 +109,22 @@ def resized(pixels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 
 
 @functools.lru_cache(1024)
-def _neighbours(own: int, new: int, depth: int, mirror: bool) -> tuple[np.ndarray, ...]:
-    """Returns the two values that each new one along a side lies between, and their weights."""
+def _neighbours(own: int, new: int, depth: int, mirror: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the old value that each new one along a side follows, and the next one's weight."""
     places = ((np.arange(new) + 0.5) * (own / new) - 0.5).clip(0, own - 1)[:: -1 if mirror else 1]
     before = places.astype(int)
     weights = np.rint((places - before) * 256).astype(np.uint16).repeat(depth)
-    both = (before, np.minimum(before + 1, own - 1))
-    return *((each[:, None] * depth + np.arange(depth)).ravel() for each in both), weights
+    return (before[:, None] * depth + np.arange(depth)).ravel(), weights
 
 
 def _between(before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Blends uint8 values by weights out of 256. The differences wrap around, but the sum fits."""
-    start, blend = before.astype(np.uint16), after.astype(np.uint16)
-    blend -= start
-    blend *= weights
-    blend += 128
-    blend >>= 8
-    blend += start
-    return blend.astype(np.uint8)
+    """Blends bytes held as uint16, by weights out of 256. The low byte of the result is right."""
+    after -= before
+    after *= weights
+    after += 128
+    after >>= 8
+    after += before
+    return after
 
 
 def quickly_resized(pixels: np.ndarray, size: tuple[int, ...], *, mirror: bool) -> np.ndarray:
@@ -135,13 +133,18 @@ def quickly_resized(pixels: np.ndarray, size: tuple[int, ...], *, mirror: bool) 
     bilinear = own_height < 2 * height and own_width < 2 * width and pixels.dtype == np.uint8
     if not bilinear or (pixels.shape[:2] == (height, width) and not mirror):
         return resized(pixels, size)[:, :: -1 if mirror else 1]
+    rows, weights = _neighbours(own_height, height, 1, False)
     lines = pixels.reshape(own_height, -1)
-    if own_height != height:
-        above, below, weights = _neighbours(own_height, height, 1, False)
-        lines = _between(lines[above], lines[below], weights[:, None])
-    left, right, weights = _neighbours(own_width, width, depth, mirror)
-    lines = _between(lines.take(left, 1, mode="wrap"), lines.take(right, 1, mode="wrap"), weights)
-    return lines.reshape(height, width, depth)
+    above, below = lines[rows], lines[np.minimum(rows + 1, own_height - 1)]
+    values = _between(above.astype(np.uint16), below.astype(np.uint16), weights[:, None]).reshape(
+        -1
+    )
+    # Picking columns costs most. So each value takes its neighbour along, in its high byte.
+    values &= 255
+    values[:-depth] |= values[depth:] << 8
+    columns, weights = _neighbours(own_width, width, depth, mirror)
+    pairs = values.reshape(height, -1).take(columns, 1, mode="wrap")
+    return _between(pairs & 255, pairs >> 8, weights).astype(np.uint8).reshape(height, width, depth)
 
 
 def fitted(pixels: np.ndarray, shape: Shape) -> np.ndarray:

@@ -449,6 +449,17 @@ def output_shape(
     return size[0], size[1], depth
 
 
+def require_labels(shards: ShardSet, layout: Layout) -> None:
+    """Refuses targets that are no class labels, for a call that has no use for others."""
+    for target in layout.targets:
+        if not target.feature.single_integer:
+            raise unclear(
+                shards,
+                f"{target.key!r} does not hold one integer label per record. Pass another "
+                "label_key, or label_key='' to go without.",
+            )
+
+
 def loads_as_arrays(shards: ShardSet, layout: Layout) -> bool:
     """Tells whether each record has uint8 pixels of one shape, and no target but one integer."""
     features = shards.survey.features

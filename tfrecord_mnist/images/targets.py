@@ -29,6 +29,7 @@ _SIZES = re.compile(r"\b(height|width|depth|channels?|size|shape|rows|cols|pixel
 _BOXES = re.compile(r"\b((b|bnd)?box(es)?|[xy] ?(min|max)s?|landmarks?|key ?points?)\b")
 _ABOUT_BOXES = re.compile(r"\b(labels?|class(es)?|count|num|scores?)\b")
 _MASKS = re.compile(r"\b(masks?|seg(mentation)?)\b")
+_TARGETS = re.compile(r"\b(labels?|class|boxes|mask)$")
 _IMAGE_FILE = re.compile(r"\.(png|jpe?g|bmp|gif|p[bgp]m|tiff?|webp|avif)$", re.IGNORECASE)
 # A box in fractions may reach a little beyond its image.
 _MOST_FRACTION = 1.5
@@ -198,6 +199,12 @@ def _is_about_the_file(key: str, feature: schema.Feature, sample: list) -> bool:
     return bool(_NO_TARGET.search(words) or (strings and all(map(_IMAGE_FILE.search, strings))))
 
 
+class UnclearTarget(DataError):
+    """Some features could be the target, and none is the usual one. `likely` is the best guess."""
+
+    likely = ""
+
+
 def _usual_key(shards: ShardSet, image_key: str, sample: Callable[[list[str]], dict]) -> list[str]:
     """Returns the key of the labels, or none if nothing could be a target."""
     features = shards.survey.features
@@ -209,15 +216,17 @@ def _usual_key(shards: ShardSet, image_key: str, sample: Callable[[list[str]], d
     helping = {key for own, each in features.items() for key in each.stored_keys(own) - {own}}
     others = [key for key in features if key not in {image_key, usual, *helping}]
     found = sample([key for key in others if features[key].kind != "mixed"])
-    possible = [key for key in found if not _is_about_the_file(key, features[key], found[key])]
+    possible = [
+        key for key in others if not _is_about_the_file(key, features[key], found.get(key, []))
+    ]
     if not possible:
         return [usual] if usual else []
-    likely = [key for key in possible if re.search("label|class|box|mask", key.lower())]
-    raise unclear(
-        shards,
-        f"no usual key holds a label for each record. Pass label_key={(likely or possible)[0]!r} "
-        "or another target, or label_key='' to go without.",
-    )
+    possible = [key for key in possible if key in found] or [""]  # The others cannot be read.
+    likely = next((key for key in possible if _TARGETS.search(_words(key))), possible[0])
+    advice = f"Pass label_key={likely!r} or another target, or label_key='' to go without."
+    error = UnclearTarget(unclear(shards, f"no usual key holds a label for each record. {advice}"))
+    error.likely = likely
+    raise error
 
 
 def asked_keys(asked: LabelKey) -> list[str]:

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError
-from tfrecord_mnist.images.layout import UNLABELLED
+from tfrecord_mnist.images.layout import UNLABELLED, find_layout, require_labels
 from tfrecord_mnist.model import backend
 from tfrecord_mnist.model.cnn import image_shape
 from tfrecord_mnist.model.saving import ModelLike, load_model
@@ -73,13 +73,15 @@ class Scorer:
     def __init__(
         self, model: keras.Model, shards: ShardSet, strategy: tf.distribute.Strategy, **layout: Any
     ) -> None:
+        size = image_shape(model.input_shape[1:])
+        require_labels(shards, find_layout(shards, image_size=size, **layout))
         self._batches = strategy.distribute_datasets_from_function(
             lambda context: input_fn(
                 shards,
                 batch_size(model) * strategy.num_replicas_in_sync,
                 shuffle=False,
                 input_context=context,
-                image_size=image_shape(model.input_shape[1:]),
+                image_size=size,
                 **layout,
             )
         )

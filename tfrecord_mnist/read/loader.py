@@ -26,7 +26,8 @@ from tfrecord_mnist.store.tables import decode_block
 # A thread's job holds about this many bytes of pixels, and at least one image. A few milliseconds
 # of work hide what a job costs in Python, and let a loop that is left early end at once.
 _JOB_BYTES = 3 * 2**20
-_MOST_JOB_RECORDS = 2048
+# More small images than this leave the cache: 32x32x3 took a quarter longer at 1,024.
+_MOST_JOB_RECORDS = 512
 # Batches' worth of jobs that may be done or under way while the consumer works.
 _BATCHES_AHEAD = 2
 _STATE_KEYS = ("seed", "records", "passes", "position")

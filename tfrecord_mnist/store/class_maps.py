@@ -10,6 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
+from tfrecord_mnist import limits, storage
 from tfrecord_mnist.errors import DataError
 
 ClassMap = dict[int, str]
@@ -54,6 +55,17 @@ def merged(maps: Iterable[tuple[object, ClassMap]], remedy: str = _MERGE) -> Cla
 def shared(sets: Iterable[_Named], remedy: str = _MERGE) -> ClassMap:
     """As `merged`, for opened sets of shards."""
     return merged(((each, each.class_names) for each in sets), remedy)
+
+
+def from_tfds(folder: str) -> ClassMap:
+    """Returns the names that TensorFlow Datasets lists beside its shards, one a line; or none."""
+    path = os.path.join(folder, "label.labels.txt")
+    if not storage.is_file(path):
+        return {}
+    if storage.stamp(path)[0] > limits.MAX_MANIFEST_BYTES:
+        raise DataError(f"{path} is past the limit of {limits.MAX_MANIFEST_BYTES:,} bytes.")
+    lines = storage.read_bytes(path).decode(errors="backslashreplace").split("\n")
+    return dict(enumerate(filter(None, map(str.strip, lines))))  # As its own reader does.
 
 
 def _bare(name: str) -> str:

@@ -70,6 +70,9 @@ class ShardSet:
             for each in selections
             if each.manifest
         )
+        if foreign := sorted({each.folder for each in selections if not each.manifest}):
+            beside = ((folder, class_maps.from_tfds(folder)) for folder in foreign)
+            self.class_names = class_maps.merged([("a manifest", self.class_names), *beside])
         self._offsets: dict[int, np.ndarray] = {}
         self._block_maps: dict[int, BlockMap] = {}
         self._copies: dict[int, _Copies] = {}
