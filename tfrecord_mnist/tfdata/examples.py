@@ -14,13 +14,26 @@ Dataset = tf.data.Dataset
 _SMALL_EXAMPLE_BYTES, _SMALLEST_OWN_BATCH, _LARGEST_OWN_BATCH = 2**14, 16, 1024
 
 
+def traced(function: Callable[..., Any], batches: Dataset) -> Callable[..., Any]:
+    """Traces a user's function of one example: once, and out here where AutoGraph is on."""
+
+    def of_one(spec: tf.TypeSpec) -> tf.TypeSpec:
+        if rank := getattr(spec, "ragged_rank", 1) - 1:
+            return tf.RaggedTensorSpec(spec.shape[1:], spec.dtype, rank)
+        return tf.TensorSpec(spec.shape[1:], spec.dtype)
+
+    specs = tf.nest.map_structure(of_one, batches.element_spec)
+    concrete = tf.function(function).get_concrete_function(*specs)
+    return lambda *example: concrete(*example)
+
+
 def each_example(
     batches: Dataset, function: Callable[..., Any], plan: Plan, size: float
 ) -> Dataset:
     """Returns the same batches, with a function applied to their examples.
 
     Args:
-        batches: Tuples of tensors, as the plan sizes them.
+        batches: Tuples of tensors, perhaps nested, as the plan sizes them.
         function: Takes one example's part of each.
         plan: Of the batches.
         size: The rough bytes of an example.
@@ -29,15 +42,13 @@ def each_example(
     # Handing a small example to another thread takes longer than the work on it.
     whole = size <= _SMALL_EXAMPLE_BYTES and _SMALLEST_OWN_BATCH <= batch_size <= _LARGEST_OWN_BATCH
 
-    # Traced once and out here, where AutoGraph is on.
-    specs = [tf.TensorSpec(each.shape[1:], each.dtype) for each in batches.element_spec]
-    traced = tf.function(function).get_concrete_function(*specs)
+    ragged = any(
+        isinstance(each, tf.RaggedTensorSpec) for each in tf.nest.flatten(batches.element_spec)
+    )
 
     def mapped(examples: Dataset, calls: int | None) -> Dataset:
-        done = examples.map(
-            plain(lambda *example: traced(*example)), calls, deterministic=calls and True
-        )
-        return done.batch(batch_size, plan.only_full_batches)
+        done = examples.map(plain(function), calls, deterministic=calls and True)
+        return (done.ragged_batch if ragged else done.batch)(batch_size, plan.only_full_batches)
 
     # With a tail the batches stay apart, since examples of unknown shape cannot be cut again.
     if not (whole or plan.share.tail):

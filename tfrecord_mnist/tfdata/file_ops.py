@@ -8,6 +8,7 @@ import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -15,7 +16,8 @@ from tfrecord_mnist.format import schema
 from tfrecord_mnist.images import codec, fitting
 from tfrecord_mnist.tfdata import byte_ops, odd_files
 from tfrecord_mnist.tfdata.byte_ops import lacks, starts
-from tfrecord_mnist.tfdata.pixel_ops import ONLY_FLOAT, scaled, with_depth
+from tfrecord_mnist.tfdata.ops import asserted
+from tfrecord_mnist.tfdata.pixel_ops import ONLY_FLOAT, cut, scaled, with_depth
 
 JPEG, TURNED_JPEG, PNG, ODD = range(4)
 UNREADABLE = (
@@ -42,15 +44,10 @@ def is_readable(data: bytes) -> bool:
     return bool(odd) or data.startswith(schema.JPEG_START)
 
 
-def _require(condition: tf.Tensor, message: str, value: tf.Tensor) -> tf.Tensor:
-    with tf.control_dependencies([tf.raw_ops.Assert(condition=condition, data=[message])]):
-        return tf.identity(value)
-
-
 def _png(data: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     deep = starts(data, rf"{_PNG_START}\x10")
     if dtype == tf.uint8:
-        return odd_files.png(_require(~deep, _DEEP, data), dtype)
+        return odd_files.png(asserted(~deep, [_DEEP], data), dtype)
     if dtype == tf.uint16:
         return odd_files.png(data, dtype)
     return tf.cond(
@@ -62,7 +59,7 @@ def _png(data: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 
 def _odd(data: tf.Tensor, dtype: tf.DType, *, keep_alpha: bool) -> tf.Tensor:
     found = tf.stack([starts(data, each, odd_files.HEAD_BYTES) for each in _ODD_STARTS])
-    data = _require(tf.reduce_any(found), f"A record's image cannot be read. {UNREADABLE}", data)
+    data = asserted(tf.reduce_any(found), [f"A record's image cannot be read. {UNREADABLE}"], data)
     branches = [lambda: _png(data, dtype)]
     for decode in (odd_files.gif, odd_files.bmp, odd_files.webp):
         branches.append(functools.partial(lambda each: scaled(each(data), dtype), decode))
@@ -74,19 +71,56 @@ def _odd(data: tf.Tensor, dtype: tf.DType, *, keep_alpha: bool) -> tf.Tensor:
     return tf.switch_case(tf.gather([2, 0, 2, 1], tf.shape(image)[2] - 1), shown)
 
 
+class Decoded(NamedTuple):
+    """An image, or a part of it.
+
+    Attributes:
+        image: The pixels. Those of a JPEG may be shrunk part of the way.
+        size: The height and width of the whole, upright and as stored; () unless asked for.
+        kept: The top, left, height and width of the part within that; () for the whole.
+    """
+
+    image: tf.Tensor
+    size: tf.Tensor | tuple[()] = ()
+    kept: tf.Tensor | tuple[()] = ()
+
+
+def _ratio_number(own: tf.Tensor, size: tuple[int, ...] | tf.Tensor) -> tf.Tensor:
+    """The twin of `fitting.jpeg_ratio`, as a number from 0 to 3."""
+    # `jpeg_thresholds` of 3 are whole, so they are the thirds of any other size.
+    thirds = fitting.jpeg_thresholds((3, 3))[..., :2]
+    reached = tf.reduce_any(tf.reduce_all(3 * own >= tf.multiply(thirds, size), 2), 1)
+    message = (
+        f"A record cannot be read as an image: it is past the limit of {_MOST_JPEG_PIXELS:,} "
+        "pixels for its format."
+    )
+    allowed = tf.reduce_prod(tf.cast(own, tf.int64)) <= _MOST_JPEG_PIXELS
+    return asserted(allowed, [message], tf.reduce_sum(tf.cast(reached, tf.int32)))
+
+
+def _shrunk(box: tf.Tensor, ratio: tf.Tensor) -> tf.Tensor:
+    """Returns the least box that covers another, in an image that is so many times smaller."""
+    start = box[:2] // ratio
+    return tf.concat([start, (box[:2] + box[2:] + (ratio - 1)) // ratio - start], 0)
+
+
 @dataclass(frozen=True)
 class Files:
     """Decodes image files.
 
     Attributes:
         dtype: Of the pixels to make: uint8, uint16 or float32.
-        size: The height and width that they will be resized to, if any.
         depth: The depth that they will be brought to. With None, they come as grey or RGB.
+        size: The height and width that the whole will be resized to, if any.
+        part: Or else, from its height and width to the box to keep and the size that it will get.
+        sized: Whether to give the stored size. A `part` needs it.
     """
 
     dtype: tf.DType
-    size: tuple[int, ...] = ()
     depth: int | None = None
+    size: tuple[int, ...] = ()
+    part: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]] | None = None
+    sized: bool = False
 
     def kinds(self, data: tf.Tensor) -> tf.Tensor:
         """Returns for each file which of the `branches` it needs."""
@@ -107,43 +141,47 @@ class Files:
                 plain &= lacks(data, chunk.decode())
             return tf.where(plain, PNG, ODD)
 
-        def of_all() -> tf.Tensor:
-            some = tf.cond(tf.reduce_any(jpeg), of_jpeg, lambda: tf.zeros_like(jpeg, tf.int32))
-            return tf.where(jpeg, some, of_others())
+        return tf.cond(tf.reduce_all(jpeg), of_jpeg, lambda: tf.where(jpeg, of_jpeg(), of_others()))
 
-        return tf.cond(tf.reduce_all(jpeg), of_jpeg, of_all)
-
-    def branches(self, data: tf.Tensor) -> list[Callable[[], tf.Tensor]]:
+    def branches(self, data: tf.Tensor) -> list[Callable[[], Decoded]]:
         """Returns the ways to decode one file, by kind."""
         whole = tf.uint16 if self.dtype == tf.uint16 else tf.uint8
-
-        def turned_jpeg() -> tf.Tensor:
-            orientation = odd_files.jpeg_orientation(data)
-            return odd_files.upright(self._jpeg(data, orientation > 4), orientation)
-
         return [
             lambda: self._jpeg(data),
-            turned_jpeg,
-            lambda: scaled(tf.io.decode_png(data, dtype=whole), self.dtype),
-            lambda: _odd(data, self.dtype, keep_alpha=self.depth in (2, 4)),
+            lambda: self._jpeg(data, odd_files.jpeg_orientation(data)),
+            lambda: self.finished(scaled(tf.io.decode_png(data, dtype=whole), self.dtype)),
+            lambda: self.finished(_odd(data, self.dtype, keep_alpha=self.depth in (2, 4))),
         ]
 
-    def _jpeg(self, data: tf.Tensor, sideways: tf.Tensor | None = None) -> tf.Tensor:
-        def at(ratio: int) -> Callable[[], tf.Tensor]:
-            # The default method is up to eight grey levels from Pillow's at sharp edges.
-            options = {"ratio": ratio, "dct_method": "INTEGER_ACCURATE"}
-            return lambda: scaled(tf.io.decode_jpeg(data, **options), self.dtype)
+    def finished(self, image: tf.Tensor) -> Decoded:
+        """Returns what was asked for of a whole image."""
+        own = tf.shape(image)[:2] if self.sized else ()
+        if self.part is None:
+            return Decoded(image, own)
+        kept, _ = self.part(own)
+        return Decoded(cut(image, kept), own, kept)
 
-        if not self.size:
-            return at(1)()
-        stored = tf.image.extract_jpeg_shape(data)
-        if sideways is not None:
-            stored = tf.gather(stored, tf.where(sideways, [1, 0, 2], [0, 1, 2]))
-        reached = tf.reduce_any(tf.reduce_all(stored >= fitting.jpeg_thresholds(self.size), 2), 1)
-        chosen = _require(
-            tf.reduce_prod(tf.cast(stored[:2], tf.int64)) <= _MOST_JPEG_PIXELS,
-            f"A record cannot be read as an image: it is past the limit of {_MOST_JPEG_PIXELS:,} "
-            "pixels for its format.",
-            tf.reduce_sum(tf.cast(reached, tf.int32)),
-        )
-        return tf.switch_case(chosen, [*map(at, (1, *fitting.JPEG_RATIOS))])
+    def _jpeg(self, data: tf.Tensor, orientation: tf.Tensor | None = None) -> Decoded:
+        def turned(image: tf.Tensor) -> tf.Tensor:
+            return image if orientation is None else odd_files.upright(image, orientation)
+
+        # The default method is up to eight grey levels from Pillow's at sharp edges.
+        options = {"dct_method": "INTEGER_ACCURATE"}
+        if not (self.size or self.part):
+            return self.finished(scaled(turned(tf.io.decode_jpeg(data, **options)), self.dtype))
+        own = tf.image.extract_jpeg_shape(data)[:2]
+        if orientation is not None:
+            own = tf.where(orientation > 4, own[::-1], own)
+        kept, size = self.part(own) if self.part else ((), self.size)
+
+        number = _ratio_number(kept[2:] if self.part else own, size)
+        ratios = (1, *fitting.JPEG_RATIOS)
+        decode = functools.partial(tf.io.decode_jpeg, data, **options)
+        if self.part:
+            box = _shrunk(kept, tf.gather(ratios, number))
+        if self.part and orientation is None:
+            decode = functools.partial(tf.io.decode_and_crop_jpeg, data, box, **options)
+        image = turned(tf.switch_case(number, [functools.partial(decode, ratio=n) for n in ratios]))
+        if self.part and orientation is not None:
+            image = cut(image, box)
+        return Decoded(scaled(image, self.dtype), own if self.sized else (), kept)

@@ -1,32 +1,22 @@
-"""From serialized records to images of one shape: a batch is parsed at once, and decoded singly."""
+"""From serialized records to their images as stored: raw pixels, numbers or image files."""
 
 from dataclasses import dataclass
 
 import tensorflow as tf
 from numpy.typing import DTypeLike
 
-from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import schema
-from tfrecord_mnist.images import codec, fitting, shapes
-from tfrecord_mnist.images import layout as layouts
+from tfrecord_mnist.images import shapes
 from tfrecord_mnist.images.layout import Layout
-from tfrecord_mnist.images.shapes import ImageSize, Shape, parse_size
 from tfrecord_mnist.images.targets import LABEL
-from tfrecord_mnist.store.shards import ShardSet
-from tfrecord_mnist.store.tables import unclear
-from tfrecord_mnist.tfdata import byte_ops, file_ops
-from tfrecord_mnist.tfdata.file_ops import Files
-from tfrecord_mnist.tfdata.pixel_ops import (
-    checked_dtype,
-    resized,
-    scaled,
-    whole_branches,
-    with_depth,
-)
+from tfrecord_mnist.tfdata import byte_ops, file_ops, target_ops
+from tfrecord_mnist.tfdata.file_ops import Decoded, Files
+from tfrecord_mnist.tfdata.ops import asserted
+from tfrecord_mnist.tfdata.pixel_ops import checked_dtype, scaled, whole_branches
 
-_FIVE_FEATURES = Layout(
-    schema.RAW_IMAGE_KEY, True, True, None, schema.IMAGE_SHAPE_KEYS, False, 0, targets=(LABEL,)
-)
+# What it takes to decode an image: its "data", and its "sizes", "kind" or "record" if needed.
+Stored = dict[str, tf.Tensor]
+_FIVE_FEATURES = Layout(schema.RAW_IMAGE_KEY, True, True, None, schema.IMAGE_SHAPE_KEYS, False, 0)
 _RAW = file_ops.ODD + 1
 
 
@@ -41,24 +31,7 @@ def _is_raw(data: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
     return fits & ~(jpeg | byte_ops.starts(data, shapes.FILE_START))
 
 
-def _specs(layout: Layout, size_rank: int = 0) -> dict[str, tf.io.FixedLenFeature]:
-    specs = {layout.image_key: tf.io.FixedLenFeature([], tf.string)}
-    if layout.label_key:
-        specs[layout.label_key] = tf.io.FixedLenFeature([], tf.int64, layouts.UNLABELLED)
-    # One key holds a whole shape; several hold a size each.
-    shape = [size_rank] if len(layout.size_keys) == 1 else []
-    if size_rank:
-        specs |= dict.fromkeys(layout.size_keys, tf.io.FixedLenFeature(shape, tf.int64))
-    return specs
-
-
-def _labels(layout: Layout, parsed: dict[str, tf.Tensor]) -> tf.Tensor:
-    if layout.label_key:
-        return parsed[layout.label_key]
-    return tf.fill(tf.shape(parsed[layout.image_key]), tf.constant(layouts.UNLABELLED, tf.int64))
-
-
-def _arranged(pixels: tf.Tensor, sizes: list[int | tf.Tensor], planar: bool) -> tf.Tensor:
+def arranged(pixels: tf.Tensor, sizes: list[int | tf.Tensor], planar: bool) -> tf.Tensor:
     """Returns flat pixels in the shape `sizes`, which ends with height, width and depth."""
     if not planar:
         return tf.reshape(pixels, sizes)
@@ -68,41 +41,84 @@ def _arranged(pixels: tf.Tensor, sizes: list[int | tf.Tensor], planar: bool) -> 
     return tf.transpose(planes, [*range(first), first + 1, first + 2, first])
 
 
-def _parse(serialized: tf.Tensor, layout: Layout, size_rank: int, files: Files) -> tuple:
-    """Returns the labels of one or more records, and then the arguments of `_decode`."""
-    size_rank *= layout.raw
-    parsed = tf.io.parse_example(serialized, _specs(layout, size_rank))
-    data, labels = parsed[layout.image_key], _labels(layout, parsed)
-    if not layout.raw:
-        return labels, data, files.kinds(data)
-    if not size_rank:
-        return labels, data
-    listed = [parsed[key] for key in layout.size_keys]
-    sizes = listed[0] if len(listed) == 1 else tf.stack(listed, -1)
-    # With all three sizes, reshaping refuses a file that the sample missed. With two, it may not.
-    if not layout.encoded and size_rank != 2:
-        return labels, data, sizes
-    raw = _is_raw(data, sizes)
-    kinds = tf.cond(
-        tf.reduce_all(raw),
-        lambda: tf.fill(tf.shape(raw), _RAW),
-        lambda: tf.where(raw, _RAW, files.kinds(data)),
-    )
-    return labels, data, sizes, kinds
+@dataclass(frozen=True)
+class Images:
+    """The twin of `Layout.image`, followed by `codec.decode` for a file."""
 
+    layout: Layout
+    features: dict[str, schema.Feature]
 
-def _decode(layout: Layout, files: Files, data: tf.Tensor, *more: tf.Tensor) -> tf.Tensor:
-    """Returns one image, not yet resized, given its sizes and its kind if the set needs them."""
-    if not layout.raw:
-        return tf.switch_case(more[0], files.branches(data))
+    @property
+    def _listed(self) -> bool:
+        return self.layout.packing is not None and self.layout.packing.form == "list"
 
-    def raw() -> tf.Tensor:
-        shape = [*(tf.unstack(more[0]) if more else layout.stored_shape or ()), -1][:3]
-        return scaled(
-            _arranged(tf.io.decode_raw(data, tf.uint8), shape, layout.planar), files.dtype
+    @property
+    def specs(self) -> dict[str, tf.io.FixedLenFeature]:
+        """What `stored` needs to have parsed."""
+        key, size_keys = self.layout.image_key, self.layout.size_keys * self.layout.raw
+        # One key holds a whole shape; several hold a size each.
+        shape = [len(self.features[key].shape)] if len(size_keys) == 1 else []
+        specs = dict.fromkeys(size_keys, tf.io.FixedLenFeature(shape, tf.int64))
+        return specs if self._listed else specs | {key: tf.io.FixedLenFeature([], tf.string)}
+
+    def stored(self, records: tf.Tensor, parsed: dict[str, tf.Tensor], files: Files) -> Stored:
+        """Does all that can be done for one or more records at once."""
+        layout, key = self.layout, self.layout.image_key
+        if not self._listed:
+            stored = {"data": parsed[key]}
+        elif self.features[key].dense:
+            stored = {"data": target_ops.restored(records, self.features, [key])[key]}
+        else:
+            stored = {"record": records}
+        if not layout.raw:
+            return stored | {"kind": files.kinds(stored["data"])}
+        if not layout.size_keys:
+            return stored
+        listed = [parsed[each] for each in layout.size_keys]
+        sizes = stored["sizes"] = listed[0] if len(listed) == 1 else tf.stack(listed, -1)
+        # With all three sizes, reshaping refuses a file that the sample missed. With two, it may not.
+        if layout.packing or not (layout.encoded or len(listed) == 2):
+            return stored
+        raw = _is_raw(stored["data"], sizes)
+        stored["kind"] = tf.cond(
+            tf.reduce_all(raw),
+            lambda: tf.fill(tf.shape(raw), _RAW),
+            lambda: tf.where(raw, _RAW, files.kinds(stored["data"])),
         )
+        return stored
 
-    return tf.switch_case(more[1], [*files.branches(data), raw]) if len(more) > 1 else raw()
+    def decode(self, stored: Stored, files: Files) -> Decoded:
+        """Returns one image as `files` would, had it been a file."""
+
+        def raw() -> Decoded:
+            return files.finished(scaled(self._pixels(stored), files.dtype))
+
+        if "kind" not in stored:
+            return raw()
+        branches = files.branches(stored["data"]) + [raw] * self.layout.raw
+        return tf.switch_case(stored["kind"], branches)
+
+    def _pixels(self, stored: Stored) -> tf.Tensor:
+        layout, key = self.layout, self.layout.image_key
+        sizes = tf.unstack(stored["sizes"]) if "sizes" in stored else layout.stored_shape or ()
+        shape = [*sizes, -1][:3]
+        if layout.packing is None:
+            return arranged(tf.io.decode_raw(stored["data"], tf.uint8), shape, layout.planar)
+        value = stored.get("data")
+        if value is None:
+            value = target_ops.stored_value(stored["record"], self.features, key)
+        numbers = target_ops.unpacked(value, layout.packing)
+        if layout.dtype == "uint8" and numbers.dtype not in (tf.uint8, tf.bool):
+            wide = tf.cast(numbers, tf.int64)
+            message = (
+                f"{key!r} goes beyond 0 to 255, unlike in other records. Read it with "
+                "read_features or Records."
+            )
+            numbers = asserted(tf.reduce_all((wide >= 0) & (wide <= 255)), [message], numbers)
+        numbers = tf.cast(numbers, layout.dtype)
+        if layout.planar:
+            return arranged(numbers, shape, planar=True)
+        return target_ops.as_image(numbers, sizes[:2] or (0, 0))
 
 
 @tf.autograph.experimental.do_not_convert
@@ -122,108 +138,10 @@ def decode_example(
     Raises:
         ValueError: `dtype` is neither of the two.
     """
-    files = Files(checked_dtype(dtype))
+    images, files = Images(_FIVE_FEATURES, {}), Files(checked_dtype(dtype))
+    label = target_ops.Targets([LABEL], False, {}).specs
+    parsed = tf.io.parse_single_example(serialized, images.specs | label)
     with whole_branches():
-        label, *stored = _parse(serialized, _FIVE_FEATURES, len(schema.IMAGE_SHAPE_KEYS), files)
-        return _decode(_FIVE_FEATURES, files, *stored), label
-
-
-def _refuse_unreadable(shards: ShardSet, layout: Layout) -> None:
-    for value in layouts._sampler(shards)([layout.image_key])[layout.image_key]:
-        if not file_ops.is_readable(data := bytes(value)) and codec.file_shape(data):
-            raise DataError(f"The images in {shards} cannot all be read. {file_ops.UNREADABLE}")
-
-
-@dataclass(frozen=True)
-class Decoder:
-    """Turns the records of one set into images of one shape, and labels.
-
-    Attributes:
-        layout: Where the set keeps them.
-        size_rank: How many sizes its `size_keys` hold.
-        shape: The shape of the images to make.
-        asked: The part of that shape which the caller gave. The rest is taken from a sample.
-    """
-
-    layout: Layout
-    size_rank: int
-    shape: Shape
-    asked: tuple[int, ...]
-
-    @classmethod
-    def of(cls, shards: ShardSet, layout: Layout, image_size: ImageSize) -> "Decoder":
-        asked = parse_size(image_size)
-        if layout.encoded and not shards.survey.features[layout.image_key].packed:
-            _refuse_unreadable(shards, layout)
-        known = asked or layout.stored_shape
-        if known is None:
-            raise unclear(
-                shards, "the images differ in size or depth. Pass image_size=(height, width)."
-            )
-        shape = known[0], known[1], (*asked, layout.depth)[2] if asked else layout.depth
-        # A single key holds the whole shape.
-        rank = len(shards.survey.features[layout.image_key].shape)
-        size_rank = rank if len(layout.size_keys) == 1 else len(layout.size_keys)
-        return cls(layout, size_rank, shape, asked)
-
-    @property
-    def pixel_dtype(self) -> tf.DType:
-        """The dtype of the pixels that `decode` gives."""
-        return tf.uint16 if self.layout.deep else tf.uint8
-
-    @property
-    def by_block(self) -> bool:
-        """Whether all images are raw, and already of the right shape."""
-        return not self.layout.encoded and self.layout.stored_shape == self.shape
-
-    def parse_block(self, serialized: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns `[count, bytes]` pixels and `[count]` labels, if `by_block`."""
-        parsed = tf.io.parse_example(serialized, _specs(self.layout))
-        pixels = tf.io.decode_raw(parsed[self.layout.image_key], tf.uint8)
-        height, width, depth = self.shape
-        pixels = tf.ensure_shape(pixels, [serialized.shape[0], height * width * depth])
-        return pixels, _labels(self.layout, parsed)
-
-    def arranged(self, pixels: tf.Tensor) -> tf.Tensor:
-        """Returns rows of stored pixels as `[count, height, width, depth]`."""
-        return _arranged(pixels, [pixels.shape[0] or -1, *self.shape], self.layout.planar)
-
-    @property
-    def _files(self) -> Files:
-        return Files(self.pixel_dtype, self.asked[:2], self.shape[2])
-
-    def parse(self, serialized: tf.Tensor) -> tuple:
-        """Returns the arguments of `image` for each of a batch's records."""
-        with whole_branches():
-            return _parse(serialized, self.layout, self.size_rank, self._files)
-
-    def image(self, label: tf.Tensor, *stored: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns one record's image, in `shape` and `pixel_dtype`, and its label."""
-        with whole_branches():
-            image = _decode(self.layout, self._files, *stored)
-            same = tf.reduce_all(tf.equal(tf.shape(image), self.shape))
-            result = tf.cond(same, lambda: image, lambda: self._fitted(image))
-        return tf.ensure_shape(result, self.shape), label
-
-    def decode(self, serialized: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return self.image(*self.parse(serialized))
-
-    def _fitted(self, image: tf.Tensor) -> tf.Tensor:
-        """The twin of `fitting.fitted`. An image that the sample missed is not changed unasked."""
-        found, size, depth = tf.shape(image), self.shape[:2], self.shape[2]
-        allowed = [] if self.asked else [tf.reduce_all(tf.equal(found[:2], size))]
-        if len(self.asked) < 3 and depth < 3:
-            allowed.append(found[2] < 3)
-        message = (
-            f"An image is not of shape {self.shape}, as the others are. Pass "
-            "image_size=(height, width, depth). Its shape:"
-        )
-        checks = [tf.raw_ops.Assert(condition=each, data=[message, found]) for each in allowed]
-        with tf.control_dependencies(checks):
-            pixels = checked = tf.identity(image)
-        if depth <= len(fitting.COLOUR_CHANNELS):
-            pixels = tf.cond(
-                tf.equal(found[2], depth), lambda: checked, lambda: with_depth(checked, depth)
-            )
-        pixels = tf.ensure_shape(pixels, [None, None, depth])
-        return resized(pixels, size) if self.asked else pixels
+        return images.decode(images.stored(serialized, parsed, files), files).image, parsed[
+            LABEL.key
+        ]

@@ -1,6 +1,5 @@
-"""`input_fn`: batches of images and labels."""
+"""`input_fn`: batches of images and their targets."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,66 +8,105 @@ import tensorflow as tf
 from tfrecord_mnist.errors import none_or
 from tfrecord_mnist.images import layout as layouts
 from tfrecord_mnist.images.shapes import ImageSize
+from tfrecord_mnist.images.targets import LabelKey
+from tfrecord_mnist.images.transform import Transform
 from tfrecord_mnist.read.order import Preload, Subset
 from tfrecord_mnist.store.finding import Files
 from tfrecord_mnist.store.shards import ShardSet
-from tfrecord_mnist.tfdata import origins, parsing, pipeline
-from tfrecord_mnist.tfdata.examples import each_example
-from tfrecord_mnist.tfdata.image_ops import Decoder, checked_dtype, scaled
+from tfrecord_mnist.tfdata import examples, origins, parsing, pipeline, transform_ops
+from tfrecord_mnist.tfdata.decoder import Decoder, Rows
+from tfrecord_mnist.tfdata.draws import map_with_draws
 from tfrecord_mnist.tfdata.ops import plain
+from tfrecord_mnist.tfdata.pixel_ops import checked_dtype
 from tfrecord_mnist.tfdata.plan import Plan, Request, make_plan
+from tfrecord_mnist.tfdata.target_ops import unlabelled
 
-_LABEL_BYTES = 8
+Dataset = tf.data.Dataset
+# Augmenting takes many ops for each chunk, which larger chunks repay.
+_AUGMENTED_CHUNKS = 4
 
 
-def _example_bytes(decoder: Decoder, dtype: tf.DType) -> int:
-    return math.prod(decoder.shape) * dtype.size + _LABEL_BYTES
+class _Ending:
+    """Takes chunks of rows through the rest of the transform, and gives their pixels a dtype."""
+
+    def __init__(self, plan: Plan, decoder: Decoder, rest: Transform, dtype: tf.DType) -> None:
+        self._plan, self._rest, self._dtype = plan, rest, dtype
+        self._masks, self._draws = len(decoder.targets.masks), rest.moves or rest.tones
+        self.row_bytes = decoder.row_bytes(dtype) / (_AUGMENTED_CHUNKS if self._draws else 1)
+
+    def now(self, images: tf.Tensor, *columns: tf.Tensor) -> Rows:
+        """Does all the work if it takes no draws, within the call that made the rows."""
+        return (images if self._draws else self._scaled(images)), *columns
+
+    def then(self, chunks: Dataset) -> Dataset:
+        return map_with_draws(chunks, self._augmented, self._plan) if self._draws else chunks
+
+    def _scaled(self, images: tf.Tensor) -> tf.Tensor:
+        return transform_ops.normalised(images, self._rest, self._dtype)
+
+    def _augmented(self, numbers: tf.Tensor, images: tf.Tensor, *columns: tf.Tensor) -> Rows:
+        how = self._rest, transform_ops.as_draws(numbers)
+        masks = [transform_ops.moved_masks(each, *how) for each in columns[: self._masks]]
+        done = self._scaled(transform_ops.toned(transform_ops.moved(images, *how), *how))
+        planes = zip([done, *masks], [images, *columns], strict=False)
+        return *(tf.ensure_shape(new, old.shape) for new, old in planes), *columns[self._masks :]
 
 
-def _streamed(plan: Plan, decoder: Decoder, dtype: tf.DType) -> tf.data.Dataset:
-    """Returns batches from the files: raw pixels of the right shape by block, and others singly."""
-    survey, layout, size = plan.shards.survey, decoder.layout, _example_bytes(decoder, dtype)
+def _decoded(plan: Plan, origin: origins.Origin, decoder: Decoder, ending: _Ending) -> Dataset:
+    """Returns batches of rows whose images are decoded one by one, from serialized records."""
+    parsed = pipeline.batches(plan, origin, decoder.parse)
+    if decoder.draws:
+        parsed = map_with_draws(parsed, lambda numbers, *parts: (*parts, numbers), plan)
+    size = decoder.row_bytes(decoder.dtype) + plan.shards.mean_record_bytes
+    rows = examples.each_example(parsed, decoder.row, plan, size)
+    return ending.then(rows.map(plain(ending.now)))
 
-    def scale(images: tf.Tensor, labels: tf.Tensor) -> tuple:
-        return scaled(images, dtype), labels
 
-    def finish(pixels: tf.Tensor, labels: tf.Tensor) -> tuple:
-        return scale(decoder.arranged(pixels), labels)
+def _streamed(plan: Plan, decoder: Decoder, ending: _Ending) -> Dataset:
+    """Returns batches of rows from the files."""
+    survey, targets = plan.shards.survey, decoder.layout.targets
+    keys = [decoder.layout.image_key, *(each.key for each in targets)]
 
-    def slice_out(framed: tf.Tensor) -> tuple:
-        pixels = parsing.sliced(framed, survey, layout.image_key)
-        if not layout.label_key:
-            return pixels, tf.fill(tf.shape(pixels)[:1], tf.constant(layouts.UNLABELLED, tf.int64))
-        return pixels, tf.cast(parsing.sliced(framed, survey, layout.label_key), tf.int64)[:, 0]
+    def slice_out(framed: tf.Tensor) -> Rows:
+        pixels, *labels = (parsing.sliced(framed, survey, key) for key in keys)
+        columns = [tf.cast(each, tf.int64)[:, 0] for each in labels]
+        return pixels, *(columns or [unlabelled(pixels)])
 
     if not decoder.by_block:
-        records = pipeline.batches(plan, origins.Files(plan), lambda records: (records,))
-        size = _example_bytes(decoder, decoder.pixel_dtype) + plan.shards.mean_record_bytes
-        return each_example(records, plain(decoder.decode), plan, size).map(plain(scale))
-    if not plan.in_blocks:
+        return _decoded(plan, origins.Files(plan), decoder, ending)
+    if not plan.in_blocks or decoder.targets.late_keys:
         origin, parse = origins.Files(plan), decoder.parse_block
-    elif parsing.can_slice(survey, filter(None, [layout.image_key, layout.label_key])):
+    elif all(each.kind == "integer" for each in targets) and parsing.can_slice(survey, keys):
         origin, parse = origins.Files(plan, framed=True), slice_out
     else:  # Rows of pixels pass the buffer faster than strings.
-        return pipeline.batches(plan, origins.Files(plan, decoder.parse_block), finish, size)
-    return pipeline.batches(plan, origin, lambda records: finish(*parse(records)), size)
+        origin, parse = origins.Files(plan, decoder.parse_block), lambda *rows: rows
+
+    def finish(*stored: tf.Tensor) -> Rows:
+        return ending.now(*decoder.arranged(*parse(*stored)))
+
+    return pipeline.batches(plan, origin, finish, ending.row_bytes, ending.then)
 
 
-def _preloaded(plan: Plan, decoder: Decoder, dtype: tf.DType) -> tf.data.Dataset:
+def _preloaded(plan: Plan, decoder: Decoder, ending: _Ending) -> Dataset:
+    """Returns the same batches from memory, which holds all that is the same in each epoch."""
     shards, layout = plan.shards, decoder.layout
+
+    def records(whole: Plan) -> Dataset:
+        return pipeline.batches(whole, origins.Files(whole), lambda each: (each,))
+
+    def unscaled(whole: Plan) -> Dataset:
+        return _streamed(whole, decoder, _Ending(whole, decoder, Transform(), decoder.dtype))
+
+    if decoder.draws:
+        table = origins.Table(plan, pipeline.lazy_table(plan, records))
+        return _decoded(plan, table, decoder, ending)
     # In a TensorFlow 1 graph, arrays would be copied into it many times over.
     if decoder.by_block and layouts.loads_as_arrays(shards, layout) and tf.executing_eagerly():
-        rows, arranged = layouts.load_arrays(shards, layout, plan.share.rows), decoder.arranged
+        table = origins.Table(plan, layouts.load_arrays(shards, layout, plan.share.rows))
+        finish = lambda *rows: ending.now(*decoder.arranged(*rows))  # noqa: E731
     else:
-        rows = pipeline.lazy_table(
-            plan, lambda whole: _streamed(whole, decoder, decoder.pixel_dtype)
-        )
-        arranged = tf.identity
-
-    def finish(pixels: tf.Tensor, labels: tf.Tensor) -> tuple:
-        return scaled(arranged(pixels), dtype), labels
-
-    return pipeline.batches(plan, origins.Table(plan, rows), finish, _example_bytes(decoder, dtype))
+        table, finish = origins.Table(plan, pipeline.lazy_table(plan, unscaled)), ending.now
+    return pipeline.batches(plan, table, finish, ending.row_bytes, ending.then)
 
 
 def input_fn(
@@ -87,13 +125,14 @@ def input_fn(
     preload: Preload = "auto",
     dtype: Any = tf.float32,
     image_size: ImageSize = None,
-    preprocess: Callable[[tf.Tensor, tf.Tensor], Any] | None = None,
+    transform: Transform | None = None,
+    preprocess: Callable[[tf.Tensor, Any], Any] | None = None,
     image_key: str | None = None,
-    label_key: str | None = None,
+    label_key: LabelKey = None,
     planar: bool | None = None,
     dynamic_sharding: bool = False,
 ) -> tf.data.Dataset:
-    """Returns batches of `[batch, height, width, depth]` images and int64 `[batch]` labels.
+    """Returns batches of `[batch, height, width, depth]` images, and their labels or targets.
 
     Every epoch holds every record once. Batches run across epochs, so only the last can be short.
     The order depends on the data, the arguments and the seed, and on nothing else.
@@ -119,14 +158,19 @@ def input_fn(
         dtype: float32 for pixels from 0 to 1, or uint8 for them as stored.
         image_size: A side, `(height, width)` or `(height, width, depth)` to resize to. For raw
             pixels whose records give no size, it states that size.
-        preprocess: Applied to each `(image, label)`, after scaling and before batching.
+        transform: How to crop, resize, augment and normalise, after any `image_size`. Each
+            example's draws follow from the seed and its place in the stream, so they are new in
+            each epoch, and in each pass as the shuffled order is.
+        preprocess: Applied to each `(image, target)`, after those and before batching.
         image_key: Where the image is, if not under a usual key.
-        label_key: Likewise for the label; "" for none. Unlabelled records get -1.
+        label_key: The feature to give as the target, a list of them for a dict, or "" for none.
+            Labels come as int64, with -1 for none. Masks follow their images, and any other
+            feature comes as `read_features` gives it.
         planar: Whether raw pixels come channel by channel, where the file does not show it.
         dynamic_sharding: For tf.data service's dynamic sharding. The length is then unknown.
 
     Returns:
-        A dataset of `(images, labels)`, or of what `preprocess` makes of them.
+        A dataset of `(images, targets)`, or of what `preprocess` makes of them.
 
     Raises:
         FileNotFoundError: Nothing matches.
@@ -148,19 +192,24 @@ def input_fn(
         dynamic_sharding=dynamic_sharding,
     )
     dtype = checked_dtype(dtype)
+    none_or("transform", transform, Transform, "a Transform")
     none_or("preprocess", preprocess, Callable, "a function of an image and its label")
     shards = ShardSet.of(files)
     layout = layouts.find_layout(
         shards, image_key=image_key, label_key=label_key, image_size=image_size, planar=planar
     )
-    decoder = Decoder.of(shards, layout, image_size)
+    decoder = Decoder(shards, layout, image_size, transform or Transform(), dtype)
     plan = make_plan(
         shards, request, label_key=layout.label_key, split_ways=pipeline.cpu_replicas()
     )
-    held = plan.count * _example_bytes(decoder, decoder.pixel_dtype)
+    row_bytes = shards.mean_record_bytes if decoder.draws else decoder.row_bytes(decoder.dtype)
+    held = int(plan.count * row_bytes)
+    read = _preloaded if request.preloads(shards, plan.count, held) else _streamed
     with tf.device("CPU"):
-        read = _preloaded if request.preloads(shards, plan.count, held) else _streamed
-        batches = read(plan, decoder, dtype)
+        batches = read(plan, decoder, _Ending(plan, decoder, decoder.rest, dtype))
+        if not decoder.targets.ready:
+            batches = batches.map(plain(decoder.targets.finished))
         if preprocess:
-            batches = each_example(batches, preprocess, plan, _example_bytes(decoder, dtype))
+            function = examples.traced(preprocess, batches)
+            batches = examples.each_example(batches, function, plan, decoder.row_bytes(dtype))
         return pipeline.finished(batches, plan)

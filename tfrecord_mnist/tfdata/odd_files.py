@@ -1,7 +1,7 @@
 """The image files that TensorFlow's decoders alone would show otherwise than `images/codec.py`.
 
 They ignore EXIF rotations, a GIF's or PNG's clear colour and a BMP's palette. Few files come here,
-so ops are not counted.
+but each `tf.cond` adds to the time that every new iterator takes to start.
 """
 
 import tensorflow as tf
@@ -17,7 +17,7 @@ BMP = rf"{_BMP_START}([\x08\x18\x20]\x00{{5}}|\x20\x00\x03\x00{{3}}.{{20}}{_BGR}
 HEAD_BYTES = 70
 _TIFF = r"(II\*\x00|MM\x00\*)"
 _ORIENTATION_TAG, _ENTRY_BYTES = 0x0112, 12
-# Turns a GIF's pixels into their places in its palette, and tells them from the black of a clear one.
+# Turns a GIF's pixels into their places in its palette. Only a clear one then has no green.
 _NUMBERING_PALETTE = b"".join(bytes([n, 255, 0]) for n in range(256))
 
 
@@ -64,12 +64,9 @@ def chunk_orientation(data: tf.Tensor) -> tf.Tensor:
 
 
 def upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-    def turned() -> tf.Tensor:
-        swapped = tf.transpose(image, tf.where(orientation > 4, [1, 0, 2], [0, 1, 2]))
-        mirrored = [[n in (3, 4, 7, 8), n in (2, 3, 6, 7)] for n in range(9)]
-        return tf.reverse(swapped, tf.where(tf.gather(mirrored, orientation))[:, 0])
-
-    return tf.ensure_shape(tf.cond(orientation > 1, turned, lambda: image), [None] * 3)
+    swapped = tf.transpose(image, tf.where(orientation > 4, [1, 0, 2], [0, 1, 2]))
+    mirrored = [[n in (3, 4, 7, 8), n in (2, 3, 6, 7)] for n in range(9)]
+    return tf.reverse(swapped, tf.where(tf.gather(mirrored, orientation))[:, 0])
 
 
 def _colours(data: tf.Tensor, at: tf.Tensor, count: tf.Tensor, width: int = 3) -> tf.Tensor:
@@ -80,7 +77,7 @@ def _colours(data: tf.Tensor, at: tf.Tensor, count: tf.Tensor, width: int = 3) -
 
 def _grey_if(grey: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
     """Drops green and blue if they only repeat red."""
-    return tf.cond(grey, lambda: tf.concat([image[..., :1], image[..., 3:]], 2), lambda: image)
+    return tf.concat([image[..., :1], image[..., tf.where(grey, 3, 1) :]], 2)
 
 
 def _is_grey(colours: tf.Tensor) -> tf.Tensor:

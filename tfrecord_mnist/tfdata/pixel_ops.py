@@ -85,3 +85,8 @@ def resized(image: tf.Tensor, size: Sequence[int] | tf.Tensor) -> tf.Tensor:
 
     values = tf.cond(tf.reduce_any(long), from_afar, lambda: bilinear(images, new))
     return rounded(tf.squeeze(values, 0), image.dtype)
+
+
+def cut(image: tf.Tensor, box: tf.Tensor) -> tf.Tensor:
+    """Returns the part with that top, left, height and width."""
+    return tf.slice(image, tf.concat([box[:2], [0]], 0), tf.concat([box[2:], [-1]], 0))
