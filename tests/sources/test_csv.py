@@ -257,6 +257,8 @@ def test_grouped_compressed_table_is_shuffled_whole(csv, convert):
         ("a,b\n1,$5.00\n", ["line 2", "formatted"]),
         ("a,b\n1,2\n3,4,5\n6,7\n", ["line 3", "3 cells"]),
         ('a,b\n1,2\n3,"x\n4,5\n', ["line 3", "quotation"]),
+        ("Group,,Cost\nid,text,price\n1,a,2\n", ["line 2", "second header"]),
+        ("a\n\uff11\uff0e\uff15\n2\n", ["line 2", "formatted"]),
         ("a,A\n1,2\n", ["2 columns named 'a'"]),
         ("land,2019,2020\nPeru,1,2\n", ["line 1", "header"]),
         ("a,b\n1,é\n".encode("latin-1"), ["line 2", "UTF-8"]),

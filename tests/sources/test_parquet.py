@@ -91,8 +91,9 @@ def test_dtypes_dates_and_structs_are_kept(folder, convert):
 
 @pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"encoding": "png", "shuffle": True}])
 def test_hugging_face_images_keep_classes_names_and_columns(folder, convert, options):
-    write_hub(folder / "train-00000-of-00001.parquet", [0, 1] * 6, width=list(range(12)))
-    write_hub(folder / "test-00000-of-00001.parquet", [-1] * 12)
+    (folder / "data").mkdir()
+    write_hub(folder / "data/train-00000-of-00001.parquet", [0, 1] * 6, width=list(range(12)))
+    write_hub(folder / "data/test-00000-of-00001.parquet", [-1] * 12)
 
     converted = convert(folder, **options)
 
@@ -126,6 +127,12 @@ def test_bad_files_are_refused(folder, refused):
     refused(folder / "b.parquet", "cut off")
     (folder / "b.parquet").write_text("version https://git-lfs.github.com/spec/v1\n")
     refused(folder / "b.parquet", "Git LFS")
+
+
+def test_column_in_the_names_of_folders_is_not_lost(folder, refused):
+    pq.write_to_dataset(pa.table({"a": [1, 2], "kind": ["x", "y"]}), folder, ["kind"])
+
+    refused(sorted(folder.rglob("*.parquet")), "read_table")
 
 
 def test_pickled_copy_reads_its_own_rows(folder):

@@ -147,7 +147,7 @@ def _present(name: str, values: pa.Array) -> np.ndarray | list:
 
 def columns(plain: Mapping[str, pa.Array]) -> dict[str, Any]:
     """Returns plain columns as arrays, or as lists in which None marks a gap."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, values in plain.items():
         if values.null_count:
             present = iter(_present(name, values.drop_null()))

@@ -46,8 +46,8 @@ def decoded(parts: Iterable[bytes], name: str, text_encoding: str | None) -> Ite
     except UnicodeDecodeError as error:
         line += error.object.count(b"\n", 0, error.start)
     raise DataError(
-        f"{name}, line {line:,}, is not {encoding.name.upper()} text. Name its encoding, as in "
-        "--text_encoding windows-1252, or save it as UTF-8."
+        f"{name}, line {line:,}, is not {encoding.name.upper()} text, or has a NUL. Name its "
+        "encoding, as in --text_encoding windows-1252, or save it as UTF-8."
     )
 
 

@@ -264,12 +264,12 @@ class _Pixels(base.Labelled):
 def open_images(
     tables: dict[str, Table], layouts: dict[str, Layout], request: base.Request
 ) -> base.Source:
-    splits, notes, file_names = {}, [], {}
+    splits, notes, file_names = dict[str, _Pixels](), list[str](), dict[str, str]()
     for name, table in tables.items():
         (pixels, label, _), path = layouts[name], table.path
         whole = _Pixels(table, layouts[name], request.progress)
         used, parts = {label, *pixels}, {name: whole}
-        for place in whole.texts.keys() - used if len(tables) == 1 else ():
+        for place in [at for at in whole.texts if at != label and len(tables) == 1]:
             named = np.array([_SPLITS.get(cell.lower(), "") for cell in whole.texts[place]])
             if "" not in named:
                 parts = {str(each): whole.part(named == each) for each in np.unique(named)}

@@ -53,7 +53,7 @@ _FORMS = (
     "|".join(map(re.escape, MISSING)),
     rf"[-+(\x{{2212}}]?({_CURRENCY})?\pZ?-?"
     rf"([0-9]+|[0-9]{{1,3}}(\pZ[0-9]{{3}}|[,'\x{{2019}}][0-9]{{3}})+|[0-9]{{1,3}}(\.[0-9]{{3}})+)"
-    rf"([.,][0-9]+)?\pZ?({_CURRENCY})?[-)]?",
+    rf"([.,][0-9]+)?\pZ?({_CURRENCY})?[-)]?|[-+]?\p{{Nd}}+([.,\x{{ff0e}}]\p{{Nd}}+)?",
 )
 
 
@@ -251,7 +251,8 @@ def _settled(name: str, default: Default, places: dict[_Split, int]) -> _Column:
     if huge:
         form = Cell.CODE if has[Cell.CODE] else Cell.INTEGER
         raise error(form, "in a column that no float holds exactly. Round it")
-    return _Column(*["float64" if wide else "float32"] * 2, default)
+    dtype = "float64" if wide else "float32"
+    return _Column(dtype, dtype, default)
 
 
 def _parse_default(text: str) -> Default:

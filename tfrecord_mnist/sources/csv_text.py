@@ -200,6 +200,13 @@ class Table:
         data = [row for row in cells[start:] if row != top or not found or len(top) == 1]
         if not data:
             raise DataError(f"{self.path} has no rows of data. Check that it is the right file.")
+        if header is None and found and not any(map(is_number, data[0])):
+            words = [cell for cell in _above_numbers(data).values() if cell not in MISSING]
+            if len(words) > 1:
+                problem = (
+                    "this may be a second header. Remove one, or keep it as data with --header."
+                )
+                raise self.error(rows.lines[start], problem)
         width, filled = _usual(widths[start:])[0], list(map(_filled, cells[start:]))
         # A delimiter at the end of every line makes no column.
         self.names = [""] * max(1, min(width, max(filled)))
@@ -215,7 +222,7 @@ class Table:
         self._first_line = rows.lines[titles] + 1 if found else rows.lines[titles]
         if titles:
             self._titles = [f"Skipped title lines in {self.path}: {titles} ({cells[0][0][:60]!r})."]
-        self.has_header, self.sample = found, data
+        self.has_header, self.sample = found, [row[: len(self.names)] for row in data]
 
     def error(self, line: int, problem: str) -> DataError:
         return DataError(f"{self.path}, line {line:,}: {problem}")

@@ -137,6 +137,8 @@ def _in_folder(folder: str, asked: str | None) -> tuple[str, list[str]]:
     if files:
         return files.popitem()
     if below := _below(folders):
+        if below == (os.path.join(folder, "data"), "parquet"):  # As on Hugging Face.
+            return "parquet", _listing(below[0])[0]["parquet"]
         raise DataError(
             f"{folder} is a level too high: the {below[1]} files are in {below[0]}. Name that."
         )

@@ -24,7 +24,7 @@ def _single_values(batch: base.Batch) -> dict[str, list]:
         return {}
     if isinstance(batch, base.Framed):
         return labels.single_values(batch.block)
-    found = {}
+    found: dict[str, list] = {}
     for key, each in batch.items():
         if isinstance(each, np.ndarray):
             found |= {key: each.tolist()} if each.ndim == 1 else {}
@@ -56,7 +56,7 @@ def by_label(blocks: Iterable[Any]) -> Classes | None:
         own = [seen.setdefault(value, len(seen)) for value in found.dictionary.to_pylist()]
         if len(seen) > _MOST_CLASSES:
             return None
-        codes.append(np.array(own, np.int32)[np.from_dlpack(found.indices)])
+        codes.append(np.array(own, np.int32)[np.from_dlpack(found.indices).astype(int)])
     return Classes(np.concatenate(codes), list(map(str, seen)))
 
 

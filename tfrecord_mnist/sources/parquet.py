@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import re
 from typing import Any
 
 import msgspec
@@ -122,6 +123,11 @@ def open_source(
     columns = {}
     for split, paths in files.items():
         columns[split] = list(dict.fromkeys(n for p in paths for n in arrow.data_names(schemas[p])))
+        if len({tuple(re.findall("[^/=]+=[^/]*/", path)) for path in paths}) > 1:
+            raise DataError(
+                f"{request.name} keeps a column in the names of its folders. Pass "
+                "pyarrow.parquet.read_table(folder) to tfrecord_mnist.write_features."
+            )
         if not columns[split]:
             raise DataError(f"{paths[0]} has no columns. Check that it is the right file.")
     if any(map(_has_row_numbers, schemas.values())):
