@@ -74,6 +74,13 @@ def test_writing_to_a_batch_changes_no_later_one(path):
     assert_same(loader, [expected])
 
 
+def test_no_part_of_a_batch_that_is_kept_is_ever_overwritten(path):
+    loader = tm.Loader(path, 101, num_epochs=30, transform=SHAKY)
+    kept = [(memoryview(x[3:, 1].T), x[3:, 1].T.copy()) for _ in range(3) for x, _ in loader]
+    for view, copy in kept:
+        np.testing.assert_array_equal(view, copy)
+
+
 @pytest.mark.parametrize("batch_size, world", [(10, 2), (4, 4), (33, 3), (200, 8), (9, 2)])
 def test_workers_take_equal_steps_none_empty_and_together_all(path, batch_size, world):
     loaders = [

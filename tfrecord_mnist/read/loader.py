@@ -19,6 +19,7 @@ from tfrecord_mnist.images.shapes import ImageSize, parse_size
 from tfrecord_mnist.images.targets import UNLABELLED, LabelKey
 from tfrecord_mnist.images.transform import Transform
 from tfrecord_mnist.read import order, stream
+from tfrecord_mnist.read.recycling import Recycler
 from tfrecord_mnist.store.finding import Files
 from tfrecord_mnist.store.shards import ShardSet, numbers_at
 from tfrecord_mnist.store.tables import decode_block
@@ -147,6 +148,7 @@ class Loader:
         self._executor = Executor(layout, cropper, flag("channels_first", channels_first))
         self._image_shape = (shape[2], *shape[:2]) if channels_first else shape
         self._preloads = stream.preloads(shards, self._rows, layout.keys, asked)
+        self._memory = Recycler(_BATCHES_AHEAD + 3)  # And one each: begun, in use, and just used.
         self._loaded: stream.Loaded | None = None
 
         step = asked.start_step or 0
@@ -248,7 +250,7 @@ class Loader:
         """Yields the arguments of `_work`: several small batches, or a part of a large one."""
         for edges in self._edges(start, size * self._world):
             places, own = stream.worker_places(edges, self._rank, self._world)
-            images = np.empty((len(places), *self._image_shape), self._dtype)
+            images = self._memory.empty((len(places), *self._image_shape), self._dtype)
             stretch = _Stretch(images, own, edges.tolist())
             step = math.ceil(len(places) / math.ceil(len(places) / size))
             for at in range(0, len(places), step):
