@@ -47,7 +47,7 @@ def _shifted(images: np.ndarray, down: np.ndarray, right: np.ndarray, most: int)
     count, height, width, depth = images.shape
     rows, columns = min(most, height), min(most, width)
     padded = _padded(images, rows, columns).reshape(count, height + 2 * rows, -1)
-    windows = sliding_window_view(padded, (height, width * depth), (1, 2))  # type: ignore[call-overload]
+    windows = sliding_window_view(padded, (height, width * depth), (1, 2))
     tops = (rows - down.clip(-rows, rows)).astype(int)
     lefts = (columns - right.clip(-columns, columns)).astype(int)
     return windows[np.arange(count), tops, lefts * depth].reshape(images.shape)

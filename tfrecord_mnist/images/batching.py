@@ -77,7 +77,7 @@ class Executor:
             return None
         if layout.planar:
             return channels_last(stored.reshape(-1, depth, height, width))
-        return np.require(stored.reshape(-1, height, width, depth), requirements="CW")
+        return np.require(stored.reshape(-1, height, width, depth), requirements=["C", "W"])
 
     def _cropped(
         self, values: dict[str, Any], draws: np.ndarray, mirror: bool

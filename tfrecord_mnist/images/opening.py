@@ -7,7 +7,7 @@ import numpy as np
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import schema
 from tfrecord_mnist.images import codec, masks
-from tfrecord_mnist.images.layout import is_file, sampler
+from tfrecord_mnist.images.examining import is_file, sampler
 from tfrecord_mnist.images.shapes import raw_shape
 from tfrecord_mnist.images.targets import flattened, named_as_mask
 from tfrecord_mnist.store.shards import ShardSet
@@ -37,7 +37,7 @@ class Opener:
         else:
             mask = named_as_mask(key)
             pixels = masks.decode(value, name) if mask else codec.decode(value, name).shown
-        return np.require(pixels, requirements="CW")
+        return np.require(pixels, requirements=["C", "W"])
 
     def example(self, example: dict[str, Any], row: int | None = None) -> dict[str, Any]:
         """Returns one record's values with its image files as arrays."""
