@@ -239,6 +239,6 @@ def export(
                 if progress:
                     progress(done, total)
         if class_names:
-            listed = json.dumps(dict(sorted(class_names.items())), indent=1) + "\n"
-            storage.write_bytes(os.path.join(staging, class_maps.CLASS_NAMES_FILE), listed.encode())
+            text = json.dumps(dict(sorted(class_names.items())), indent=1) + "\n"
+            storage.write_bytes(os.path.join(staging, class_maps.CLASS_NAMES_FILE), text.encode())
     return Export(folder, {split.name: len(split.shards) for split in splits})

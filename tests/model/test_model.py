@@ -107,6 +107,15 @@ def test_predict_keeps_the_order_of_files_and_records(trained, tmp_path):
     assert [each.path for each in tm.predict(result.path, tmp_path)] == sorted(map(str, paths))
 
 
+def test_predict_gives_the_filename_of_each_record(trained, tmp_path):
+    (tmp_path / "new").mkdir()
+    for image, name in zip(stripes(2)[0], ["a.png", "b.png"], strict=True):
+        Image.fromarray(image).save(tmp_path / "new" / name)
+    path = tm.convert(tmp_path / "data", tmp_path / "new").splits["train"].path
+
+    assert [each.filename for each in tm.predict(trained[1].path, path)] == ["a.png", "b.png"]
+
+
 def test_sets_that_cannot_be_scored_or_trained_on_are_refused(trained, path):
     model, (images, labels) = trained[1].path, stripes(5)
     tm.write_images(path, images, None)

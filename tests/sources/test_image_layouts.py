@@ -168,6 +168,7 @@ def test_every_layout_converts_from_a_folder_and_from_an_archive(folder, convert
         ("a_1.png a_2.png b_1.png b_2.png", {}, "--labels names", "names", ["a", "b"]),
         ("images/1.png depth/1.png", {}, "--labels folders", "folders", ["depth", "images"]),
         ("train/1.png test/1.png x/1.png", {}, "splits", "folders", ["test", "train", "x"]),
+        ("p/1.png q/2.png", {"train.csv": "a,b\nx,y\n"}, "train.csv", "folders", ["p", "q"]),
         ("1.png 2.png a/3.png", {}, "--labels none", "none", []),
         (
             "p/1.png p/2.png q/3.png",
@@ -439,3 +440,4 @@ def test_rotated_boxes_take_one_command_and_one_call(folder, tmp_path):
     pixels, found = next(iter(tm.input_fn(path, 4, shuffle=False, label_key="boxes")))
     assert (pixels.shape, found.shape) == ((4, 6, 4, 1), (4, 20, 6))
     assert found.numpy()[..., 0].sum(axis=1).tolist() == [0, 1, 2, 3]
+    assert_array_equal(next(iter(tm.Loader(path, 4, shuffle=False, label_key="boxes")))[1], found)

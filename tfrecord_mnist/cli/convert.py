@@ -83,7 +83,7 @@ def _add_source_flags(parser: terminal.Parser) -> None:
     add("--delimiter", metavar="CHAR", help="what parts the cells: a character, tab or space")
     add("--text_encoding", metavar="NAME", help="such as windows-1252 (default: UTF-8, or a BOM)")
     add("--header", action=either, help="whether the first row names the columns")
-    add("--label_column", metavar="NAME", help="the label in rows of pixels: a name, first or last")
+    add("--label_column", metavar="NAME", help="the label of images: a name, or first or last")
     add(
         "--as_table",
         action="store_true",

@@ -23,6 +23,7 @@ _MOST_TAR_HEADER_BYTES = 2**20
 _ZIP_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED, _UTF8 = 0x1, 0x800
 _IN_TAR = -1
+_InflateError: Any = isal_zlib.error
 _PLACE = np.dtype(
     [("start", "i8"), ("length", "i8"), ("size", "i8"), ("method", "i1"), ("crc", "u4")]
 )
@@ -57,7 +58,7 @@ class Member(NamedTuple):
             data = data[: self.size]
             if len(data) == self.size and isal_zlib.crc32(data) == self.crc:
                 return data
-        except (struct.error, isal_zlib.error):
+        except (struct.error, _InflateError):
             pass
         raise ValueError("it is damaged within the archive")
 
@@ -175,6 +176,8 @@ class Archive:
             forward: Any = _Forward(stream)
             with tarfile.open(fileobj=forward, mode="r:", encoding="utf-8") as archive:
                 while each := archive.next():
+                    # Else it keeps every header in memory.
+                    archive.members.clear()  # type: ignore[attr-defined]
                     name = each.name.encode(errors="surrogateescape")
                     if each.isfile() and not each.issparse() and each.size >= 0:
                         yield name, (each.offset_data, each.size, each.size, _IN_TAR, 0)

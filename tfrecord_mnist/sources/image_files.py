@@ -23,15 +23,29 @@ from tfrecord_mnist.store.names import is_clutter
 Item = bytes | Member
 # Beside an export's images: a JSON object from each one to the `filename` of its record.
 FILE_NAMES_FILE = "filenames.json"
+_SMALL_BYTES = 2**15
 
 
 def path_of(item: Item) -> str:
     return os.fsdecode(item if isinstance(item, bytes) else item.path)
 
 
+def _read_small(path: bytes) -> bytes | None:
+    """Reads an ordinary small file with few system calls; None for any other."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            data = os.pread(descriptor, _SMALL_BYTES, 0)
+            return None if os.pread(descriptor, 1, len(data)) else data
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+
+
 def read(item: Item) -> bytes:
     if isinstance(item, bytes):
-        return codec.read_file(os.fsdecode(item))
+        return _read_small(item) or codec.read_file(os.fsdecode(item))
     try:
         return item.unpacked()
     except ValueError as error:

@@ -441,6 +441,17 @@ class _Search:
                         "them, with --labels none."
                     )
 
+    def refuse_unread_splits(self) -> None:
+        """Stops where folders would be the classes, though a table such as train.csv lies there."""
+        for name in () if self._asked.labels else self._beside():
+            if name.lower().endswith((b".csv", b".tsv")) and image_tree.split_named(
+                _own_name(name)
+            ):
+                raise DataError(
+                    f"{self.files.path(name)} may hold the labels, but most of its rows name no "
+                    "image. Name it with --labels, or pass --labels folders."
+                )
+
     def by_split(self, found: Examples) -> dict[str, Examples]:
         splits = {}
         for split, rows in self._each_split().items():
@@ -482,6 +493,8 @@ def find(
         labels is None or (lone_class and not (asked.labels or search.tabled.any()))
     ):
         search.refuse_unread_labels()
+    elif labels is not None and not search.tabled.any():
+        search.refuse_unread_splits()
     splits = search.by_split(Examples(search.names, labels, masks, boxes))
     search.count_the_rest()
     return search.files, splits, class_names

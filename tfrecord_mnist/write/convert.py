@@ -260,7 +260,8 @@ def convert(
         header: Whether the first row of a CSV file names the columns.
         delimiter: What parts the cells of a CSV file: one character, "tab" or "space".
         text_encoding: Of text files without a BOM, such as "windows-1252". The default is UTF-8.
-        label_column: The label in CSV rows of pixels: a column's name, "first" or "last".
+        label_column: The label in CSV rows of pixels: a column's name, "first" or "last". In a
+            table of labels for image files: a name, or several with commas between them.
         as_table: Whether to store a feature per CSV column, even if they look like pixels.
         shape: The shape of one image in fixed-length records, or in flat rows of CSV, IDX or npz.
         header_bytes: How many bytes to skip at the start of a file of fixed-length records.
