@@ -112,8 +112,8 @@ def _parser() -> terminal.Parser:
         nargs="+",
         action="extend",
         help="a folder or files: IDX, class folders of images, CSV, CIFAR or other fixed-length "
-        "records, Parquet, npz, npy, TFRecords; or mnist, fashion_mnist, kmnist, qmnist, emnist/letters and the "
-        "other parts of EMNIST, cifar10, cifar100 "
+        "records, Parquet, npz, npy, TFRecords; or mnist, fashion_mnist, kmnist, qmnist, "
+        "emnist/letters and the other parts of EMNIST, cifar10, cifar100 "
         "(default: the IDX files in --directory, or else the bundled MNIST)",
     )
     add(

@@ -72,7 +72,7 @@ def _write_image_sources(folder: Path, suffix: str, photos: int) -> None:
 _IMAGE_SOURCES = [
     ("table", "table{}", [], "PNG files with a table", 60_000),
     ("zip", "packed{}.zip", [], "PNG files in a zip file", 60_000),
-    ("camera", "camera{}", ["--max_side", 512], "12-megapixel photos with --max_side 512", 200),
+    ("camera", "camera{}", ["--max_side", 512], "photos of 12 megapixels, --max_side 512", 200),
 ]
 
 
@@ -85,7 +85,9 @@ def _image_source(
 
     places = folder / source.format(""), folder / "plain.tfrecords"
     seconds = _seconds(lambda: convert(""), harness.script("plain_sources.py", job, *places), 3)
-    yield Result(what, "Pillow and TFRecordWriter", count, *seconds, 3)
+    few = count < 1000  # Too few for thousands a second, so the row gives seconds.
+    title = f"{count} {what}" if few else what
+    yield Result(title, "Pillow and TFRecordWriter", 0 if few else count, *seconds, 3)
     peaks = [harness.peak_megabytes(convert(suffix)) for suffix in ("-tenth", "")]
     yield (
         f"- Peak memory for {count // 10:,} {what}: {peaks[0]:.0f} MB; "
