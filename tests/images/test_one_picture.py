@@ -256,18 +256,22 @@ def test_files_that_ops_cannot_decode_are_refused_with_a_remedy_that_works(path,
     assert_allclose(read(again)[0], codec.decode(data, "").shown, atol=1e-3)
 
 
-def test_export_and_the_contact_sheet_show_the_same(path, tmp_path):
-    records = in_records(path, [data for data, _ in FILES.values()])
+@pytest.mark.parametrize("half", [slice(None, 24), slice(24, None)])
+def test_export_and_the_contact_sheet_show_the_same(path, tmp_path, half):
+    names = list(FILES)[half]  # A sheet has room for only so many classes.
+    records = in_records(path, [FILES[name][0] for name in names])
     tm.export(records, tmp_path / "out", flat=True)
     tm.inspect(records, preview=tmp_path / "sheet.png")
 
-    paths = [tmp_path / f"out/train_{n}_{n}.png" for n in range(len(FILES))]
+    paths = [tmp_path / f"out/train_{n}_{n}.png" for n in range(len(names))]
     exported = [np.atleast_3d(imagecodecs.png_decode(path.read_bytes())) for path in paths]
     wide = [np.broadcast_to(255 * fitting.as_float(each), (SIDE, SIDE, 3)) for each in exported]
-    assert_alike(np.array(wide), SHOWN)
+    assert_alike(np.array(wide), SHOWN[half], names)
     sheet = np.asarray(Image.open(tmp_path / "sheet.png"))
-    corners = [(34 + n // 10 * 156, 8 + n % 10 * 120) for n in range(len(FILES))]
-    assert_alike(np.array([sheet[y : y + SIDE, x : x + SIDE] for y, x in corners]), SHOWN)
+    corners = [(34 + n // 10 * 156, 8 + n % 10 * 120) for n in range(len(names))]
+    assert_alike(
+        np.array([sheet[y : y + SIDE, x : x + SIDE] for y, x in corners]), SHOWN[half], names
+    )
 
 
 @pytest.mark.parametrize("format", ["PNG", "JPEG"])

@@ -198,8 +198,8 @@ def test_a_channel_order_that_does_not_show_is_not_guessed(path):
     [
         ({"b": image_file(smooth(1)[0]), "label": 1}, "image_key", "b", 1),
         ({"digit": 7}, "label_key", "digit", 7),
-        ({"label": b"cat"}, "label_key", "", -1),
-        ({"label": [1, 2]}, "label_key", "", -1),
+        ({"animal": b"cat"}, "label_key", "", -1),
+        ({"digits": [1, 2]}, "label_key", "", -1),
     ],
 )
 def test_where_the_file_does_not_say_enough_the_error_names_the_argument(
@@ -213,8 +213,7 @@ def test_where_the_file_does_not_say_enough_the_error_names_the_argument(
 
 def test_raw_floats_are_not_taken_for_four_channels(path):
     tf_write(path, [{"image_raw": np.ones(6, np.float32).tobytes(), "height": 2, "width": 3}])
-    with pytest.raises(tm.DataError, match="nor uint8 pixels"):
-        tm.input_fn(path)
+    assert np.array_equal(read(path, dtype=tf.float32)[0], np.ones((1, 2, 3, 1)))
 
 
 @pytest.mark.parametrize("writer", ["files", "write_images", "write_features"])

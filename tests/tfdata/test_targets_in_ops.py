@@ -82,7 +82,7 @@ def test_text_that_the_class_names_number_comes_as_labels(path):
 
     known = tm.input_fn(path, shuffle=False, label_key="animal", subset=[0, 2])
     assert [listed(labels) for _, labels in known] == [[1, 0]]
-    with pytest.raises(tf.errors.InvalidArgumentError, match="not a class name.*eel"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"not a class name.*eel"):
         list(tm.input_fn(path, label_key="animal"))
 
 

@@ -111,6 +111,11 @@ class Decoder:
         transform, size = self._transform, self.shape[:2]
         draws = None if numbers is None else transform_ops.as_draws(numbers)
         window = functools.partial(transform_ops.window, transform, draws, size=size)
+
+        def part(own: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            box = window(own)
+            return box, transform_ops.placement(transform, box, size)[2:]
+
         with whole_branches():
             if self._first_size:
                 files = dataclasses.replace(self._files, size=self._asked[:2], sized=self._masked)
@@ -120,15 +125,8 @@ class Decoder:
                     kept = window(tf.constant(self._first_size))
                     image = cut(image, kept)
             else:
-                part = (
-                    lambda own: (  # noqa: E731
-                        kept := window(own),
-                        transform_ops.placement(transform, kept, size)[2:],
-                    )
-                )
-                image, own, kept = self._images.decode(
-                    stored, dataclasses.replace(self._files, part=part, sized=True)
-                )
+                files = dataclasses.replace(self._files, part=part, sized=True)
+                image, own, kept = self._images.decode(stored, files)
                 image = self._with_depth(image)
             if self._cuts:
                 image = transform_ops.placed(image, transform, kept, size)

@@ -76,7 +76,7 @@ class Images:
             return stored
         listed = [parsed[each] for each in layout.size_keys]
         sizes = stored["sizes"] = listed[0] if len(listed) == 1 else tf.stack(listed, -1)
-        # With all three sizes, reshaping refuses a file that the sample missed. With two, it may not.
+        # With three sizes, reshaping refuses a file that the sample missed. With two, it may not.
         if layout.packing or not (layout.encoded or len(listed) == 2):
             return stored
         raw = _is_raw(stored["data"], sizes)

@@ -1,4 +1,4 @@
-"""`input_fn` with a transform, on the photographs of the `loader` group. Every result is float32."""
+"""`input_fn` with a transform, on the photographs of the `loader` group. All give float32."""
 
 import math
 from collections.abc import Callable, Iterator
