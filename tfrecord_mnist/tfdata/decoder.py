@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.images import codec, fitting
 from tfrecord_mnist.images import layout as layouts
+from tfrecord_mnist.images.examining import sampler
 from tfrecord_mnist.images.layout import Layout
 from tfrecord_mnist.images.shapes import ImageSize, parse_size
 from tfrecord_mnist.images.transform import Transform
@@ -27,7 +28,7 @@ Rows = tuple[tf.Tensor, ...]
 
 
 def _refuse_unreadable(shards: ShardSet, key: str) -> None:
-    for value in layouts.sampler(shards)([key])[key]:
+    for value in sampler(shards)([key])[key]:
         if not file_ops.is_readable(data := bytes(value)) and codec.file_shape(data):
             raise DataError(f"The images in {shards} cannot all be read. {file_ops.UNREADABLE}")
 
