@@ -270,6 +270,7 @@ def test_grouped_compressed_table_is_shuffled_whole(csv, convert):
         ("text\nwell, yes\noh, no\n", ["--delimiter"]),
         ("1,Good; really\n0,Bad; awful\n", ["--delimiter ','"]),
         ("ann,,\nbob,,\ncy,1,2\ndan,3,4\n", ["line 1", "--no-header"]),
+        ("ann,,\nbob,,\ncy,x,y\ndan,z,w\n", ["line 1", "--no-header"]),
         ("tom,cat\nrex,dog\nkit,cat\n", ["line 1", "--no-header"]),
         ("<!DOCTYPE html>\n<p>a,b", ["web page"]),
         ("PK\x03\x04", ["spreadsheet"]),

@@ -89,6 +89,8 @@ class Dialect:
         line, rest, parts, more = 1, b"", iter(texts), True
         while more:
             data = rest + (text := next(parts, "")).encode()
+            while text and len(data) < min(2 * len(rest), limits.MAX_LINE_BYTES + 1):
+                data += (text := next(parts, "")).encode()  # A long row is scanned few times.
             if not data.isascii():  # Files that were joined keep their BOMs.
                 data = data.replace("\n\ufeff".encode(), b"\n")
             more, body = bool(text), data.rstrip(b"\r\n\x1a")

@@ -194,6 +194,9 @@ class Table:
         wide = [i for i in range(titles) if widths[i] >= _usual(widths[titles:])[0]]
         if wide and not found and 0 not in _above_numbers([cells[0], *cells[titles:]]):
             titles, found = wide[0], header
+        elif wide and header is None and rows.lines[titles] - rows.lines[0] == titles:
+            # Above text alone, with no blank line between, nothing tells a title from a row.
+            titles, found = (titles, found) if _above_numbers(cells[titles:]) else (0, None)
         if found is None:
             raise self.error(rows.lines[titles], f"this could be a header or data. {_SAY_WHICH}")
         start, top = titles + found, cells[titles]
