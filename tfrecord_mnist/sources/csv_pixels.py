@@ -175,7 +175,7 @@ class _Pixels(base.Labelled):
         self.example_bytes = math.prod(layout.shape)
         self.transposed = well_known.emnist_part(os.path.basename(table.path)) is not None
         others = [place for place, name in enumerate(table.names) if name in _SPLIT_NAMES]
-        self._others = list(dict.fromkeys([layout.label] * (layout.label is not None) + others))
+        self._others = sorted({at for at in [layout.label, *others] if at is not None})
         lines, texts, done = [], [], 0
         for rows, images, cells in self._parsed():
             self._rows.append(images)

@@ -31,8 +31,6 @@ def opened(path: str) -> Iterator[pq.ParquetFile]:
                 buffer_size=2**20,
                 pre_buffer=False,
                 page_checksum_verification=True,
-                # A damaged count would else be given a gigabyte of memory.
-                thrift_container_size_limit=min(storage.stamp(path)[0] + 1, 10**6),
             )
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             content.refuse_unreadable(path)
