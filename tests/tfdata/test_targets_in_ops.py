@@ -145,9 +145,9 @@ def test_a_mask_follows_its_image(path, options):
     assert len(np.unique(masks, axis=0)) > 30
 
 
-def test_arrays_of_varying_size_have_masks_too(path):
+def test_arrays_of_varying_size_are_masks_too(path):
     masks = [blocks(4, 6), blocks(8, 4)]
-    tm.write_features(path, {"image": [np.dstack([m] * 3) for m in masks], "mask": masks})
+    tm.write_features(path, {"image": [image_file(m[..., None]) for m in masks], "mask": masks})
 
     _, found = batch(path, label_key="mask", image_size=2)
 

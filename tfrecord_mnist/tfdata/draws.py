@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -12,7 +12,7 @@ from tfrecord_mnist.tfdata import randomness
 from tfrecord_mnist.tfdata.ops import plain
 from tfrecord_mnist.tfdata.plan import Plan
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 # Philox gives four numbers for each value of its counter, so it can begin at any example.
 _PHILOX, _PER_COUNT = 1, 4
 _COUNTS = math.ceil(DRAWS / _PER_COUNT)

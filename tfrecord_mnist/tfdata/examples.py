@@ -1,7 +1,7 @@
 """Applying a function to each example of each batch, on all cores."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -9,7 +9,7 @@ from tfrecord_mnist import limits
 from tfrecord_mnist.tfdata.ops import plain
 from tfrecord_mnist.tfdata.plan import Plan
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 # A smaller batch does not repay a thread's set-up, and a larger one for each core fills memory.
 _SMALL_EXAMPLE_BYTES, _SMALLEST_OWN_BATCH, _LARGEST_OWN_BATCH = 2**14, 16, 1024
 

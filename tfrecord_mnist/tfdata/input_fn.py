@@ -1,7 +1,7 @@
 """`input_fn`: batches of images and their targets."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -21,7 +21,7 @@ from tfrecord_mnist.tfdata.pixel_ops import checked_dtype
 from tfrecord_mnist.tfdata.plan import Plan, Request, make_plan
 from tfrecord_mnist.tfdata.target_ops import unlabelled
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 # Augmenting takes many ops for each chunk, which larger chunks repay.
 _AUGMENTED_CHUNKS = 4
 
@@ -74,6 +74,7 @@ def _streamed(plan: Plan, decoder: Decoder, ending: _Ending) -> Dataset:
 
     if not decoder.by_block:
         return _decoded(plan, origins.Files(plan), decoder, ending)
+    parse: Callable[..., Rows]
     if not plan.in_blocks or decoder.targets.late_keys:
         origin, parse = origins.Files(plan), decoder.parse_block
     elif all(each.kind == "integer" for each in targets) and parsing.can_slice(survey, keys):

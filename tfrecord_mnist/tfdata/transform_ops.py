@@ -4,6 +4,7 @@ Steps 1 and 2 take one image, since sizes differ until then. The others take who
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -25,8 +26,8 @@ def _whole(box: Box) -> tf.Tensor:
     return tf.cast(tf.stack(list(box)), tf.int32)
 
 
-def window(transform: Transform, draws: Draws, stored: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
-    """Returns the top, left, height and width of the part that step 1 keeps."""
+def window(transform: Transform, draws: Any, stored: tf.Tensor, size: Sequence[int]) -> tf.Tensor:
+    """Returns the top, left, height and width of what step 1 keeps. Only a random crop draws."""
     height, width = tf.unstack(tf.cast(stored, tf.float32), 2)
     return _whole(rules.window(tf, transform, draws, (height, width), size))
 
