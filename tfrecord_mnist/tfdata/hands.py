@@ -11,11 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfrecord_mnist import limits, permutation
+from tfrecord_mnist import permutation
 
 # A buffer up to this size is one tensor, which a step can afford to copy.
 _ONE_TENSOR_BYTES = 6 * 2**20
-_HANDS_PER_DEAL, _LARGEST_DEAL = 64, 1024
+# A hand costs as much as copying a few kilobytes, and a step as much as a few hundred.
+_HANDS_PER_DEAL, _LARGEST_DEAL, _DEAL_BYTES = 64, 1024, 2**21
 # A prime, so that slots of any spacing pick all the patterns.
 PATTERNS = 61
 # What one step does, as the columns of `Layout.steps`.
@@ -49,10 +50,8 @@ class Layout:
         """
         if 2 * capacity * record_bytes <= _ONE_TENSOR_BYTES:
             return cls(count, 1, 1, capacity, min(2 * capacity, count))
-        size = math.ceil(record_bytes)
-        deal = min(
-            limits.block_window(size) // size, _LARGEST_DEAL, 2 ** (capacity // 4).bit_length()
-        )
+        fitting = min(_DEAL_BYTES / record_bytes, _LARGEST_DEAL, capacity / 2)
+        deal = 2 ** int(math.log2(fitting))
         stride = deal * math.ceil(capacity / (2 * deal))
         return cls(
             count, deal // _HANDS_PER_DEAL, deal, stride, min(3 * stride, count - count % deal)

@@ -20,6 +20,8 @@ Dataset = tf.data.Dataset
 _LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 2**18, 2**23
 # The fast route keeps the size of each record in memory, where they differ.
 _MOST_SIZES = 2**24
+# Reading so many blocks again, to get to a short last one, costs as much as its plain route.
+_MOST_BLOCKS_TO_REREAD = 12
 _NOT_AS_DESCRIBED = (
     "cannot be read, is damaged, or is not the file that its manifest describes. If it was "
     "converted again, open it again; else run `tfrecord_mnist verify`."
@@ -63,7 +65,8 @@ def _fast_blocks(plan: Plan) -> tuple[np.ndarray, np.ndarray]:
     worth = (cut.stop_blocks - cut.first_blocks) * (record_bytes > 0) * plan.shards.local
     suits &= (compressed > 0) | (cut.first_blocks - first <= worth + (worth > 0))
     starts = np.where(suits & (compressed > 0), first, cut.first_blocks)
-    stops = np.minimum(cut.stop_blocks, np.where(compressed, stop, first + whole))
+    to_the_end = (compressed > 0) | (plan.shards.local & (whole <= _MOST_BLOCKS_TO_REREAD))
+    stops = np.minimum(cut.stop_blocks, np.where(to_the_end, stop, first + whole))
     return starts, np.where(suits, stops, starts)
 
 
@@ -147,30 +150,32 @@ class Reader:
         return tf.strings.substr(data, starts, sizes - FRAME_BYTES)
 
     def _windows(self, shard: tf.Tensor, first: Any, stop: Any) -> tuple[tf.Tensor, Dataset]:
-        """Returns a file's odd bytes, and a whole window for each of some blocks."""
+        """Returns a file's odd bytes, and a window for each of some blocks."""
         compression, window = self._shard.compression(shard), self._shard.window(shard)
-        rest, skipped = self._shard.size(shard) % window, self._block.offsets(first) // window
+        size, skipped = self._shard.size(shard), self._block.offsets(first) // window
+        rest = size % window
 
-        def fixed(size: Any, header: Any, footer: Any) -> Dataset:
+        def fixed(length: Any, header: Any, footer: Any) -> Dataset:
             variant = tf.raw_ops.FixedLengthRecordDatasetV2(
                 filenames=self._shard.path(shard),
                 header_bytes=header,
-                record_bytes=size,
+                record_bytes=length,
                 footer_bytes=footer,
                 buffer_size=self._buffer_bytes,
                 compression_type=compression,
             )
             return _strings(variant)
 
-        # The reader takes no short window. A compressed file cannot be entered at its end, so its
-        # odd bytes are taken from the front, and the windows run ahead of the blocks.
+        # A short last window needs a reader of its own, which would decompress the whole file
+        # again. So a compressed file's odd bytes come from its front, and its windows run ahead.
         head, front = tf.constant(""), tf.constant(0, tf.int64)
         if any(entry.compression for entry in self._entries):
             front = tf.where(tf.equal(compression, ""), front, rest)
             read = _numbered(0, 1, fixed(tf.maximum(front, 1), 0, 0).take(tf.sign(front)), "")
             head = read.get_single_element()[1][1]
         windows = fixed(window, front + skipped * window, rest - front)
-        return head, _numbered(first, stop, windows, "")
+        last = fixed(tf.maximum(rest, 1), size - rest, 0).take(tf.sign(rest - front))
+        return head, _numbered(first, stop, windows.concatenate(last), "")
 
     def _fast(self, piece: tf.Tensor) -> Dataset:
         shard, first, stop = (self._piece[n](piece) for n in ("shard", "fast_from", "plain_from"))
