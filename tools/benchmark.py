@@ -18,7 +18,7 @@ from pathlib import Path
 from benchmarks.harness import Result
 
 GROUPS = ["converting", "writing", "reading", "records", "sources", "verifying"]
-SLOW_GROUPS = ["loader", "survey", "scale", "model", "profiles", "training"]
+SLOW_GROUPS = ["streaming", "loader", "survey", "scale", "model", "training"]
 _HEADING = """\
 | What | Against | Ours | Theirs | Ratio | Target | Note |
 |---|---|--:|--:|--:|---|---|

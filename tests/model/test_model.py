@@ -181,3 +181,23 @@ def test_a_photo_folder_goes_from_conversion_to_a_score_as_the_commands_say(tmp_
     assert keras.saving.load_model(tmp_path / "out/model.keras").input_shape == (None, 6, 4, 3)
     scored = run_command("tfrecord_mnist", "evaluate", *out)
     assert " of 3 right\nvalidation accuracy " in scored.stdout
+
+
+def test_a_checkpoint_of_an_older_release_is_not_resumed_and_train_says_why(tmp_path, caplog):
+    def stop(step, steps, score):
+        if step == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tm.train(write_stripes(tmp_path), steps=3, progress=stop)
+    checkpoint = tmp_path / "model.keras.checkpoint"
+    with np.load(checkpoint) as saved:
+        older = {key: saved[key] for key in saved if key != "order"}
+    with open(checkpoint, "wb") as file:
+        np.savez(file, **older)
+    steps = []
+
+    tm.train(tmp_path, steps=3, progress=lambda step, *_: steps.append(step))
+
+    assert steps == [0, 1, 2, 3]
+    assert "starts afresh" in caplog.text and "another order" in caplog.text

@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import os
 import pathlib
 import tempfile
@@ -18,6 +19,8 @@ from tfrecord_mnist.errors import DataError
 
 # An extra member of the .keras archive, which Keras ignores.
 _CLASS_NAMES = "class_names.json"
+# Raise this when the order of `input_fn` for a seed changes, since a step then means other data.
+_ORDER = 2
 # Those of the networks that `train` has returned. Keras would track an attribute as its own state.
 class_names_of: weakref.WeakKeyDictionary[keras.Model, dict[int, str]] = weakref.WeakKeyDictionary()
 
@@ -92,8 +95,20 @@ class Checkpoint:
 
     def save(self, step: int) -> None:
         file = io.BytesIO()
-        np.savez(file, *(each.numpy() for each in self._variables), run=self._run, step=step)
+        np.savez(
+            file,
+            *(each.numpy() for each in self._variables),
+            run=self._run,
+            step=step,
+            order=_ORDER,
+        )
         _publish(self.path, file.getvalue())
+
+    def _afresh(self, origin: str) -> int:
+        logging.getLogger("tfrecord_mnist").warning(
+            "Training starts afresh: %r is from %s.", self.path, origin
+        )
+        return 0
 
     def restore(self) -> int:
         """Returns how many steps are done: 0 if there is nothing to resume."""
@@ -101,8 +116,10 @@ class Checkpoint:
             return 0
         try:
             with np.load(io.BytesIO(storage.read_bytes(self.path))) as saved:
+                if saved.get("order") != _ORDER:
+                    return self._afresh("an older release, which read the data in another order")
                 if saved["run"] != self._run:
-                    return 0
+                    return self._afresh("a run with other data or settings")
                 for number, variable in enumerate(self._variables):
                     variable.assign(saved[f"arr_{number}"])
                 return int(saved["step"])
