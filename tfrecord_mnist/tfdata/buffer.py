@@ -46,7 +46,7 @@ class Singly(Buffer):
     """TensorFlow's own buffer, which moves large records without copying them."""
 
     def fill(self, blocks: Dataset, key: tf.Tensor) -> Dataset:
-        return randomness.shuffle_singly(blocks.unbatch(), self._plan.capacity, key)
+        return randomness.shuffle_singly(blocks.prefetch(_STEPS_AHEAD).unbatch(), self._plan.capacity, key)
 
     def skip(self, drawn: Dataset, count: int) -> Dataset:
         return drawn.skip(count)
