@@ -74,14 +74,14 @@ def test_records_keep_their_order(path, options, expected):
 @pytest.mark.parametrize(
     ("shape", "shards", "options", "expected"),
     [
-        (SMALL, 1, {"seed": 0}, "a47ab9fe5688c07f"),
-        (SMALL, 5, {"seed": 3, "num_epochs": 2}, "33501a704d4566f0"),
-        (SMALL, 1, {"seed": 0, "num_epochs": None}, "15c3db4981678823"),
-        (SMALL, 5, {"seed": 3, "num_epochs": None, "start_step": 30}, "4cb19a14e2f12df0"),
-        (LARGE, 1, {"seed": 0}, "2f21eaeeaf980690"),
-        (LARGE, 5, {"seed": 3, "num_epochs": 2}, "bd06d814f4a848ee"),
-        (LARGE, 1, {"start_step": 0, "num_epochs": None}, "cb9999b550a41715"),
-        (LARGE, 5, {"seed": 3, "num_epochs": None, "start_step": 30}, "e6a1ae9591df3c31"),
+        (SMALL, 1, {"seed": 0}, "619c50016af5fb8d"),
+        (SMALL, 5, {"seed": 3, "num_epochs": 2}, "e398d927a49905f4"),
+        (SMALL, 1, {"seed": 0, "num_epochs": None}, "8b6c03f9c920ab1c"),
+        (SMALL, 5, {"seed": 3, "num_epochs": None, "start_step": 30}, "8c6fff0bd1ff968d"),
+        (LARGE, 1, {"seed": 0}, "8871586f330d6e3b"),
+        (LARGE, 5, {"seed": 3, "num_epochs": 2}, "94b06f1c62f78b0a"),
+        (LARGE, 1, {"start_step": 0, "num_epochs": None}, "f35184f121b213a2"),
+        (LARGE, 5, {"seed": 3, "num_epochs": None, "start_step": 30}, "491006956659b35d"),
     ],
 )
 def test_input_fn_keeps_its_order_in_two_passes(path, shape, shards, options, expected):
@@ -89,6 +89,15 @@ def test_input_fn_keeps_its_order_in_two_passes(path, shape, shards, options, ex
     for preload in (True, False):
         dataset = tm.input_fn(path, 16, min_after_dequeue=20, preload=preload, **options).take(45)
         found = digest(labels for _ in range(2) for _, labels in dataset.as_numpy_iterator())
+        assert found == expected
+
+
+@pytest.mark.parametrize(("shards", "expected"), [(1, "52890582c39b9276"), (5, "36deb4abc2607f13")])
+def test_input_fn_keeps_the_order_of_a_buffer_of_hands(path, shards, expected):
+    tm.write_images(path, pixels(3001, (32, 32, 3)), np.arange(3001), num_shards=shards)
+    for preload in (True, False):
+        dataset = tm.input_fn(path, min_after_dequeue=700, num_epochs=2, seed=3, preload=preload)
+        found = digest(labels for _, labels in dataset.as_numpy_iterator())
         assert found == expected
 
 

@@ -16,7 +16,7 @@ from tfrecord_mnist import permutation
 # A buffer up to this size is one tensor, which a step can afford to copy.
 _ONE_TENSOR_BYTES = 6 * 2**20
 # A hand costs as much as copying a few kilobytes, and a step as much as a few hundred.
-_HANDS_PER_DEAL, _LARGEST_DEAL, _DEAL_BYTES = 64, 1024, 2**21
+_HANDS_PER_DEAL, _LARGEST_DEAL, _DEAL_BYTES = 64, 1024, 5 * 2**19
 # A prime, so that slots of any spacing pick all the patterns.
 PATTERNS = 61
 # What one step does, as the columns of `Layout.steps`.
