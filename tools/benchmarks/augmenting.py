@@ -16,7 +16,7 @@ from benchmarks.harness import Result, race
 
 BATCH, SMALL_COUNT, SHIFT, ROTATE, ZOOM = 128, 8192, 4, 15, 0.1
 SHAPES = [(32, 32, 3), (28, 28, 1), (64, 64, 3)]
-SHRUNK_EPOCHS = 64
+SHRUNK_EPOCHS = 32
 
 
 def _tiles(photos: list[Image.Image], shape: tuple[int, int, int]) -> np.ndarray:
@@ -109,7 +109,7 @@ def large(folder: Path, photos: list[Image.Image]) -> Result:
     )
     # Ours reads more epochs, so that each side runs for seconds; its time is then for one.
     theirs = {name: tuned.in_function(each) for name, each in loader._tuned(originals).items()}
-    times = race({"ours": tuned.in_function(ours), **theirs}, 3)
+    times = race({"ours": tuned.in_function(ours), **theirs}, 2)
     seconds = times.pop("ours") / SHRUNK_EPOCHS, min(times.values())
     note = "The files differ: tf.data reads the originals."
     return Result(f"`input_fn`, {what}", "tuned tf.data", loader.LARGE_COUNT, *seconds, 15, note)
