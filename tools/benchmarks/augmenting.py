@@ -16,7 +16,7 @@ from benchmarks.harness import Result, race
 
 BATCH, SMALL_COUNT, SHIFT, ROTATE, ZOOM = 128, 8192, 4, 15, 0.1
 SHAPES = [(32, 32, 3), (28, 28, 1), (64, 64, 3)]
-SHRUNK_EPOCHS = 32
+SHRUNK_EPOCHS = 16
 
 
 def _tiles(photos: list[Image.Image], shape: tuple[int, int, int]) -> np.ndarray:
