@@ -1,4 +1,4 @@
-"""Orders and bytes that stay as release 0.2.0 had them, since runs resume by them."""
+"""Orders and bytes that must not move unannounced, since runs resume by them."""
 
 import hashlib
 import itertools

@@ -189,7 +189,7 @@ def _decode(data: bytes, size: tuple[int, ...]) -> Picture:
     if image.format in ("JPEG", "MPO"):
         kind = "jpeg"
         # Pillow shows an interrupted download that is padded with zeros; TensorFlow refuses it.
-        if image.fp and data.find(schema.JPEG_END, image.fp.tell()) < 0:
+        if image.fp and data.rfind(schema.JPEG_END, image.fp.tell()) < 0:
             raise ValueError("it is cut off")
         if size and (ratio := fitting.jpeg_ratio(shape, size)) > 1:
             image.draft(None, (max(1, image.width // ratio), max(1, image.height // ratio)))

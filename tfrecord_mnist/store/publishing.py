@@ -30,9 +30,6 @@ class Written:
         shards: The paths of its files, in order.
         count: The number of records.
         file_bytes: The size of all its shards on disk.
-        has_images: Whether `input_fn` finds an image in the records without an `image_key`.
-        sizes_differ: Whether the records state different image sizes, so that `input_fn` needs
-            an `image_size`.
         label_counts: How many records have each integer label, by label.
     """
 
@@ -40,8 +37,6 @@ class Written:
     shards: list[str]
     count: int
     file_bytes: int
-    has_images: bool
-    sizes_differ: bool
     label_counts: dict[int, int] = field(repr=False)
 
 
@@ -152,11 +147,9 @@ class Publication:
             self._shards += [shard.name for shard in shards]
         paths = [os.path.join(self.folder, shard.name) for shard in shards]
         size = sum(shard.file_bytes for shard in shards)
-        path, has_images = os.path.join(self.folder, split), bool(survey.image_key)
-        sizes_differ = has_images and survey.sizes_differ
         labels = survey.tallies.get(survey.label_key or "")
         counts = labels.counts if labels else {}
-        return Written(path, paths, survey.count, size, has_images, sizes_differ, counts)
+        return Written(os.path.join(self.folder, split), paths, survey.count, size, counts)
 
     def remove(self, split: str) -> None:
         """Takes an older split away, along with the publication."""

@@ -135,12 +135,6 @@ class Survey(msgspec.Struct):
         return next((key for key in schema.IMAGE_KEYS if key in self.features), None)
 
     @property
-    def sizes_differ(self) -> bool:
-        """Whether the records state more than one height or width."""
-        tallies = [self.tallies[key] for key in schema.IMAGE_SHAPE_KEYS[:2] if key in self.tallies]
-        return any(tally is None or len(tally.counts) > 1 for tally in tallies)
-
-    @property
     def label_key(self) -> str | None:
         """The usual label key under which the records hold one integer each, if any."""
         for key in schema.LABEL_KEYS:

@@ -3,7 +3,7 @@
 `fill` runs within each epoch, `draw` on all epochs in turn, and `batch` groups what was drawn.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -12,7 +12,7 @@ from tfrecord_mnist.tfdata import hands, ops, randomness
 from tfrecord_mnist.tfdata.ops import plain
 from tfrecord_mnist.tfdata.plan import Plan
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 # Reading further ahead only pushes the blocks out of the processor's cache.
 _STEPS_AHEAD = 4
 
@@ -46,7 +46,9 @@ class Singly(Buffer):
     """TensorFlow's own buffer, which moves large records without copying them."""
 
     def fill(self, blocks: Dataset, key: tf.Tensor) -> Dataset:
-        return randomness.shuffle_singly(blocks.prefetch(_STEPS_AHEAD).unbatch(), self._plan.capacity, key)
+        return randomness.shuffle_singly(
+            blocks.prefetch(_STEPS_AHEAD).unbatch(), self._plan.capacity, key
+        )
 
     def skip(self, drawn: Dataset, count: int) -> Dataset:
         return drawn.skip(count)

@@ -1,7 +1,7 @@
 """Where a pipeline's rows come from: the files, or a table in memory. Both give one order."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +11,7 @@ from tfrecord_mnist.tfdata.ops import plain
 from tfrecord_mnist.tfdata.plan import Plan
 from tfrecord_mnist.tfdata.readers import Reader
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 # From a block of records to its rows, a tuple of tensors.
 Parse = Callable[[tf.Tensor], tuple]
 _TURNS_AT_ONCE = 64
@@ -74,7 +74,7 @@ class Table:
 
     def __init__(self, plan: Plan, rows: tuple[np.ndarray, ...] | Dataset) -> None:
         self._plan = plan
-        if not isinstance(rows, Dataset):  # `tf.constant` would copy each array twice.
+        if isinstance(rows, tuple):  # `tf.constant` would copy each array twice.
             rows = Dataset.from_tensors(tuple(tf.raw_ops.Identity(input=each) for each in rows))
         self._table = rows
         cut = plan.pieces

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -12,7 +12,7 @@ from tfrecord_mnist.tfdata import buffer, guard, origins, randomness
 from tfrecord_mnist.tfdata.ops import plain
 from tfrecord_mnist.tfdata.plan import Plan, Request, make_plan
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 # Each of these calls holds a chunk of the output, so their number bounds memory.
 _MOST_CHUNKS_AT_ONCE, _MOST_CHUNK_RECORDS = 8, 4096
 _TABLE_BATCH = 256

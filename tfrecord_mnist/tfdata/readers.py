@@ -5,7 +5,8 @@ It cannot seek, so its plain twin, TensorFlow's record reader, serves the rest.
 """
 
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +17,7 @@ from tfrecord_mnist.tfdata import ops, pieces
 from tfrecord_mnist.tfdata.ops import lookup, plain
 from tfrecord_mnist.tfdata.plan import Plan
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 _LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 2**18, 2**23
 # The fast route keeps the size of each record in memory, where they differ.
 _MOST_SIZES = 2**24
@@ -257,4 +258,5 @@ class _Columns(dict):
     def __init__(self, **columns: np.ndarray) -> None:
         super().__init__({name: lookup(column) for name, column in columns.items()})
 
-    __getattr__ = dict.__getitem__
+    def __getattr__(self, name: str) -> Callable[[Any], tf.Tensor]:
+        return self[name]
