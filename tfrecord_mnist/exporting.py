@@ -1,6 +1,7 @@
 """`export`: from records back to image files that `convert` can read again."""
 
 import contextlib
+import functools
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from tfrecord_mnist.errors import DataError, first_few
 from tfrecord_mnist.images import codec
 from tfrecord_mnist.images import layout as layouts
 from tfrecord_mnist.images.shapes import ImageSize
+from tfrecord_mnist.images.targets import UnclearTarget
 from tfrecord_mnist.parallel import Progress, starmap
 from tfrecord_mnist.sources.image_files import FILE_NAMES_FILE
 from tfrecord_mnist.store import class_maps, file_names, finding
@@ -212,9 +214,14 @@ def export(
     splits = []
     for name, selections in by_split(files).items():
         shards = ShardSet(selections)
-        layout = layouts.find_layout(
-            shards, image_key=image_key, label_key=label_key, image_size=image_size, planar=planar
+        find = functools.partial(
+            layouts.find_layout, shards, image_key=image_key, image_size=image_size, planar=planar
         )
+        try:
+            layout = find(label_key=label_key)
+        except UnclearTarget as error:  # It would suggest a mask or boxes, which are not exported.
+            layouts.require_labels(shards, find(label_key=error.likely))
+            raise
         layouts.require_labels(shards, layout)
         if layout.floats:
             raise DataError(f"{shards} has floats, which no PNG or JPEG file holds. Use Loader.")

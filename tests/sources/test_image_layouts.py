@@ -171,6 +171,20 @@ def test_every_layout_converts_from_a_folder_and_from_an_archive(folder, convert
         ("p/1.png q/2.png", {"train.csv": "a,b\nx,y\n"}, "train.csv", "folders", ["p", "q"]),
         ("1.png 2.png a/3.png", {}, "--labels none", "none", []),
         (
+            "a/1.png b/1.png all/a/1.png all/b/1.png",
+            {},
+            "may be a copy",
+            "folders",
+            ["a", "all/a", "all/b", "b"],
+        ),
+        (
+            "images/a/1.png images/b/2.png images/b/3.png",
+            {"images.txt": "7 a/1.png\n8 b/2.png\n9 b/3.png\n"},
+            "--labels folders",
+            "folders",
+            ["a", "b"],
+        ),
+        (
             "p/1.png p/2.png q/3.png",
             {"t.csv": "id,dx\n1,x\n2,y\n3,x\n"},
             "--labels folders",
@@ -188,6 +202,133 @@ def test_a_doubt_stops_and_labels_settles_it(
 
     assert list(converted.result.class_names.values()) == classes
     assert len(targets(converted)) == len(pictures.split())
+
+
+def test_a_folder_of_archives_is_their_images_and_not_its_table(folder, tmp_path, convert):
+    make(tmp_path / "d", "train/cat.0.png train/dog.0.png test1/1.png")
+    for name in ("train", "test1"):
+        shutil.make_archive(folder / name, "zip", tmp_path / "d", name)
+    make(folder, files={"sampleSubmission.csv": "id,label\n1,0\n", "notes.md": ""})
+
+    converted = convert(folder)
+
+    assert targets(converted) == listed(
+        "train.zip/train/cat.0.png train cat; train.zip/train/dog.0.png train dog;"
+        "test1.zip/test1/1.png test -"
+    )
+    assert "notes.md" in converted.notes
+
+
+def test_a_table_is_converted_beside_the_archive_that_it_came_from(folder, tmp_path, convert):
+    make(folder, files={"train.csv": "a,b\n1,2\n"})
+    shutil.move(shutil.make_archive(tmp_path / "train", "zip", folder), folder)
+
+    assert convert(folder)["train"]["b"].tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "named"),
+    [
+        ("{}.png", "{}_mask.png", None),
+        ("cat/x({}).png", "cat/x({})_mask.png", None),
+        ("train/{}_sat.png", "train/{}_mask.png", None),
+        ("train/{}.png", "train_labels/{}_L.png", None),
+        ("images/{}_left8bit.png", "gt/{}_gtFine_ids.png", None),
+        ("images/{}_1.png images/{}_2.png", "other/{}_1.png other/{}_2.png", "other"),
+        ("images/{}.png", "annotations/trimaps/{}.png", "trimaps"),
+    ],
+)
+def test_masks_are_never_taken_for_examples(folder, convert, image, mask, named):
+    images, masks = ([n for k in "ab" for n in s.replace("{}", k).split()] for s in (image, mask))
+    make(folder, " ".join(images + masks))
+
+    train = (converted := convert(folder, labels=named))["train"]
+
+    assert "Skipped" not in converted.notes
+    assert list(train["filename"]) == images
+    for stored, name in zip(train["mask"], masks, strict=True):
+        assert_array_equal(Image.open(io.BytesIO(stored)), picture(name)[..., 0])
+
+
+def test_box_files_may_be_a_source_beside_their_images(folder, convert):
+    make(folder, "images/a.png", files={"labels/a.txt": "1 .5 .5 .25 .25"})
+
+    converted = convert([folder / "images", folder / "labels"])
+
+    assert targets(converted, "boxes") == {"images/a.png": ("train", [[1, 0.5, 0.5, 0.25, 0.25]])}
+
+
+def with_table(folder, header, rows):
+    """Makes an image for each row, and a table whose first column names it."""
+    text = "".join(f"{i:02}.png,{row}\n" for i, row in enumerate(rows))
+    pictures = " ".join(f"{i:02}.png" for i in range(len(rows)))
+    return make(folder, pictures, files={"t.csv": f"file,{header}\n{text}"})
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "words", "remedy", "labels"),
+    [
+        ("bald", ["-1", "1"], "--class_names=-1,1", {"class_names": "-1,1"}, [0, 1]),
+        ("tags", ["a", "b", "a b"], "--class_names", {"class_names": "a,b,a b"}, [0, 1, 2]),
+        ("class,xmin,ymin,xmax,ymax", ["a,1,1,2,2"], "boxes", {"label_column": "class"}, [0]),
+        (
+            "text",
+            [f"a photo of {i:02}" for i in range(20)],
+            "--label_column text",
+            {"label_column": "text"},
+            list(range(20)),
+        ),
+    ],
+)
+def test_labels_that_may_be_no_classes_stop_the_run(
+    folder, convert, refused, header, rows, words, remedy, labels
+):
+    refused(with_table(folder, header, rows), words)
+
+    assert convert(folder, **remedy)["train"]["label"].tolist() == labels
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "labels"),
+    [("label", ["1.0", "0.0"], [1, 0]), ("a,b", ["-1,1", "1,-1"], [[0, 1], [1, 0]])],
+)
+def test_classes_and_vectors_are_read_in_other_spellings(folder, convert, header, rows, labels):
+    stored = convert(with_table(folder, header, rows))["train"]["label"]
+
+    assert (stored.tolist(), stored.dtype) == (labels, np.int64)
+
+
+def test_a_column_of_splits_is_never_passed_over(folder, convert, refused):
+    with_table(folder, "label,part", ["a,train", "a,dev", "a,test"])
+    assert list(convert(folder, None)) == ["train", "validation", "test"]
+
+    refused(with_table(folder, "label,part", ["a,train", "a,holdout", "a,test"]), "'holdout'")
+
+
+def test_labels_in_a_format_that_is_not_read_are_refused_as_such(folder, refused):
+    refused(make(folder, "a.png", files={"t.parquet": b"\0"}), "as CSV", labels="t.parquet")
+
+
+def test_one_size_by_chance_keeps_nothing_from_a_set_of_mixed_sizes(folder, tmp_path):
+    sizes = {"a/train/1.png": 3, "a/train/2.png": 4, "a/val/3.png": 5, "b/4.png": 6}
+    make(folder, files={k: image_file(picture(k, (side, side))) for k, side in sizes.items()})
+    tm.convert(tmp_path / "out", folder / "a")
+
+    result = tm.convert(tmp_path / "out", folder / "b", append=True, encoding="original")
+
+    assert result.splits["train"].count == 3
+
+
+def test_boxes_show_their_class_names_and_export_names_a_way_that_works(folder, tmp_path):
+    make(folder, "a.png", files={"a.txt": "1 .5 .5 .2 .2", "classes.txt": "car\nbus\n"})
+
+    output = run_command("convert_to_tfrecords", "--source", folder, "--directory", tmp_path / "o")
+
+    assert "Class names: 2: car, bus" in output.stdout
+    with pytest.raises(tm.DataError, match="label_key=''") as caught:
+        tm.export(tmp_path / "o", tmp_path / "e")
+    assert "label_key='boxes'" not in str(caught.value)
+    assert tm.export(tmp_path / "o", tmp_path / "e", label_key="").counts == {"train": 1}
 
 
 def test_a_folder_beside_the_splits_is_counted(folder, convert):

@@ -160,3 +160,20 @@ def test_beam_writes_the_same_records(folder, tmp_path, kind):
         return plain(result.splits["train"].path)
 
     assert shards("beam", beam_pipeline_options="runner=FnApiRunner") == shards("here")
+
+
+def test_a_folder_that_lacks_a_part_is_refused_unless_the_files_are_named(folder, convert, refused):
+    paths = [folder / f"train-0000{i}-of-00003-9f3a.parquet" for i in (0, 2)]
+    for path in paths:
+        pq.write_table(pa.table({"a": [1]}), path)
+
+    refused(folder, "2 of the 3 files")
+
+    assert convert(paths)["train"]["a"].tolist() == [1, 1]
+
+
+def test_a_footer_may_not_state_more_entries_than_its_file_has_bytes(folder, refused):
+    footer = b"\x15\x02\x39\x1c\x19\xfc\xbf\x84\x3d" + bytes(8)  # 999,999 columns: 700 MB.
+    (folder / "a.parquet").write_bytes(b"PAR1" + footer + bytes([len(footer), 0, 0, 0]) + b"PAR1")
+
+    refused(folder, "damaged", "Exceeded size limit")

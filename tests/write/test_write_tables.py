@@ -54,3 +54,9 @@ def test_arrow_table_keeps_lists_tensors_and_structs(tmp_path):
 def test_what_would_be_lost_is_refused(tmp_path, table, words):
     with pytest.raises(ValueError, match=words):
         written(tmp_path, table)
+
+
+def test_a_series_is_a_table_of_one_column(tmp_path):
+    pd = pytest.importorskip("pandas")
+
+    assert written(tmp_path, pd.Series([3, 4], name="n")) == [{"n": 3}, {"n": 4}]

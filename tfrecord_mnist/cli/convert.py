@@ -8,6 +8,7 @@ from typing import get_args
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.cli import terminal
+from tfrecord_mnist.errors import first_few
 from tfrecord_mnist.sources.binary import Label
 from tfrecord_mnist.sources.kinds import KINDS
 
@@ -31,7 +32,9 @@ def number(text: str) -> float:
         return float(text)
 
 
-def _classes_line(counts: dict[str, int]) -> str:
+def _classes_line(counts: dict[str, int], names: dict[int, str]) -> str:
+    if names and not counts:  # Those of boxes, or of a vector.
+        return f"Class names: {len(names):,}: {first_few(names.values(), _CLASSES_SHOWN)}"
     if not counts:
         return "Classes: none; the examples have no class labels."
     first = itertools.islice(counts.items(), _CLASSES_SHOWN)
@@ -184,7 +187,7 @@ def _run(flags: argparse.Namespace) -> None:
     terminal.say(f"Source: {result.source}")
     for note in result.notes:
         terminal.say(note)
-    terminal.say(_classes_line(result.class_counts))
+    terminal.say(_classes_line(result.class_counts, result.class_names))
     terminal.table(
         ["split", "examples", "shards", "bytes"],
         [

@@ -1,5 +1,6 @@
 """Working out what a source is, and opening it with the module for that kind."""
 
+import collections
 import dataclasses
 import os
 import re
@@ -99,11 +100,38 @@ def _names_images(table: str, images: list[str]) -> bool:
     return label_tables.is_about(storage.read_bytes(table), table, images)
 
 
+def _packs_images(path: str) -> bool:
+    from tfrecord_mnist.sources.archives import Archive
+
+    try:
+        return any(is_picture_name(name.decode("latin-1")) for name in Archive(path).names)
+    except DataError:
+        return False
+
+
+def _image_archives(folder: str) -> list[str]:
+    paths = (os.path.join(folder, name) for name, _ in _entries(folder))
+    return sorted(
+        p for p in paths if ARCHIVE_SUFFIX.search(p) and os.path.isfile(p) and _packs_images(p)
+    )
+
+
+def _refuse_missing_parts(folder: str, paths: list[str]) -> None:
+    """A download may have stopped between two files such as train-00000-of-00004.parquet."""
+    found = (re.fullmatch(r"(?s)(.*)-[0-9]{5}-of-([0-9]{5})\b[^/]*", path) for path in paths)
+    for (start, total), count in collections.Counter(m.groups() for m in found if m).items():
+        if count < int(total):
+            raise DataError(
+                f"{folder} has {count:,} of the {int(total):,} files {start}-*. Add the others, or "
+                "name those that are there as the source."
+            )
+
+
 def _in_folder(folder: str, asked: str | None) -> tuple[str, list[str]]:
     """Returns the kind of source that a folder is, and its paths."""
     files, folders = _listing(folder)
     if asked == "images":
-        return asked, [folder]
+        return asked, [folder] if _has_images(folder) else _image_archives(folder) or [folder]
     if "idx" in files and asked in (None, "idx"):
         return "idx", files["idx"]
     for each in recognising.split_folders(folder):
@@ -127,6 +155,8 @@ def _in_folder(folder: str, asked: str | None) -> tuple[str, list[str]]:
         return asked, files.get(asked) or sorted(visible)
     if of_images or (loose and not files):
         files["images"] = [folder]
+    if files.keys() <= {"csv"} and (archives := _image_archives(folder)):
+        return "images", archives + files.get("csv", [])
     if len(files) > 1 and "csv" in files and (of_images or not any(map(split_in, files["csv"]))):
         del files["csv"]
     if len(files) > 1:
@@ -205,9 +235,15 @@ def _locate(
     others: list[str] = []
     for argument, paths in meant.items():
         if argument in folders:
-            kind, files = _in_folder(argument, asked)
+            # A folder of box files is no source by itself.
+            of_targets = (
+                len(folders) > 1 and not _below([argument]) and any(map(_has_images, folders))
+            )
+            kind, files = _in_folder(argument, asked or ("images" if of_targets else None))
+            if kind == "parquet":
+                _refuse_missing_parts(argument, files)
             by_kind.setdefault(kind, []).extend(files)
-            if kind != "images":  # That kind counts for itself.
+            if files != [argument]:  # A folder of images counts for itself.
                 others += _others_in(argument, set(files), directory)
             continue
         known = {p for p in paths if p in records or kinds.of_name(os.path.basename(p))}

@@ -1,6 +1,7 @@
 """Targets that have a file per image: masks, and text files of boxes."""
 
 import functools
+import os
 import re
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from tfrecord_mnist.sources.image_files import Files, text_of
 from tfrecord_mnist.sources.image_tree import TARGET_WORDS, without_role
 
 _ROLE_SUFFIX = re.compile(rf"[._ -]({'|'.join(sorted(TARGET_WORDS))}|seg)$", re.IGNORECASE)
+_MASK_NAME = re.compile(rf"{_ROLE_SUFFIX.pattern[:-1]}\.\w+$".encode(), re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _WIDTHS = (5, 6)
 _MOST_CLASS = 2**24  # Beyond this, float32 skips whole numbers.
@@ -19,25 +21,58 @@ _LARGEST = float(np.finfo(np.float32).max)
 _MOST_FRACTION = 2
 
 
+def _shared_ending(names: list[bytes]) -> str:
+    """Returns the last words of the stem that all these files have.
+
+    >>> _shared_ending([b"a/11_gt_L.png", b"b/21_gt_L.png"]), _shared_ending([b"a_1.png"])
+    ('_gt_L', '')
+    """
+    stems = [text_of(name.rpartition(b".")[0])[::-1] for name in names]
+    shared = os.path.commonprefix(stems)[::-1]  # noqa: RUF071
+    ending = re.search(r"([._ -][^\W\d_][^\W_]*)*$", shared)
+    return ending[0] if ending else ""
+
+
+def masks_among(pictures: np.ndarray, files: Files) -> np.ndarray:
+    """Tells which files of one folder are masks of the others, as a_mask.png is of a.jpg."""
+    names = pictures.tolist()
+    named = np.array([_MASK_NAME.search(name) is not None for name in names], bool)
+    if not named.any() or named.all():
+        return np.zeros(len(names), bool)
+    found = pair(pictures[~named], pictures[named].tolist(), files, anywhere=False)
+    return named & (2 * (found >= 0).sum() >= len(found))
+
+
 def pair(images: np.ndarray, targets: list[bytes], files: Files, *, anywhere: bool) -> np.ndarray:
     """Returns the place in `targets` of each image's file, or -1.
 
     The two have the same path, but for the suffix and for words such as "images" and "masks". If
-    the files may lie `anywhere`, a name that only one of them has is enough.
+    the files may lie `anywhere`, a name that only one of them has is enough. Failing that, what
+    all names of one side end with is left out, as in 1_sat.jpg and 1_L.png.
     """
+    found = _pair(images, targets, files, anywhere, "", "")
+    if (found < 0).all() and 2 * len(targets) >= len(images):
+        return _pair(
+            images, targets, files, anywhere, *map(_shared_ending, (images.tolist(), targets))
+        )
+    return found
 
+
+def _pair(
+    images: np.ndarray, targets: list[bytes], files: Files, anywhere: bool, *endings: str
+) -> np.ndarray:
     @functools.cache
     def place(folder: bytes) -> tuple[str, ...]:
         return tuple(word for step in text_of(folder).split("/") for word in without_role(step))
 
-    def key(name: bytes) -> tuple[tuple[str, ...], str]:
+    def key(name: bytes, ending: str = endings[0]) -> tuple[tuple[str, ...], str]:
         folder, _, own = name.rpartition(b"/")
-        return place(folder), text_of(own.rpartition(b".")[0])
+        return place(folder), text_of(own.rpartition(b".")[0]).removesuffix(ending)
 
     rows: dict[tuple, int] = {}
     by_stem: dict[str, list[int]] = {}
     for row, name in enumerate(targets):
-        folder, stem = key(name)
+        folder, stem = key(name, endings[1])
         if rows.setdefault((folder, stem), row) != row:
             raise DataError(
                 f"{files.path(targets[rows[folder, stem]])} and {files.path(name)} belong to the "

@@ -15,7 +15,7 @@ from tfrecord_mnist.errors import DataError, first_few, none_or
 from tfrecord_mnist.format.strings import starts_of
 from tfrecord_mnist.sources import image_classes, image_files, image_tree
 from tfrecord_mnist.sources.image_files import Account, Files, Folder, text_of
-from tfrecord_mnist.sources.image_pairs import Boxes, pair, parse_boxes
+from tfrecord_mnist.sources.image_pairs import Boxes, masks_among, pair, parse_boxes
 from tfrecord_mnist.sources.image_tree import NO_SPLIT
 from tfrecord_mnist.sources.kinds import ARCHIVE_SUFFIX
 from tfrecord_mnist.store import class_maps
@@ -133,7 +133,11 @@ class _Search:
             as_classes=asked.labels == "folders",
             of_targets=self._of_targets,
         )
-        parts = self._tree.parts
+        parts, self._masks_beside = self._tree.parts, list[bytes]()
+        for folder in (part.folder for part in parts if asked.labels != "folders"):
+            masks = masks_among(folder.pictures, self.files)
+            self._masks_beside += folder.pictures[masks].tolist()
+            folder.pictures = folder.pictures[~masks]
         self._sizes = [len(part.folder.pictures) for part in parts]
         if not sum(self._sizes):
             raise DataError(
@@ -172,6 +176,8 @@ class _Search:
                 f"labels must name one table or folder, by its path or within the source, or be "
                 f"one of {', '.join(_WORDS)}; not {self._asked.labels!r}."
             )
+        if names and re.search(r"(?i)\.(jsonl?|xml|mat|xlsx?|parquet|pkl|h5|np[yz])$", path):
+            raise DataError(f"Labels are not read from a file such as {path}. Save them as CSV.")
         self._stated += names
         return folders[0] if folders else None
 
@@ -213,10 +219,11 @@ class _Search:
         folders = [self._of_targets] if self._of_targets else self._tree.masks
         targets = [name for folder in folders for name in folder.all_pictures()]
         if self._asked.labels == "none":
-            folders, targets = [], []
-        for each in self._tree.masks:
-            if each not in folders:
-                self._account.skip("masks", each.all_pictures())
+            targets = []
+        elif not self._of_targets:
+            targets += self._masks_beside
+        every = {name for each in self._tree.masks for name in each.all_pictures()}
+        self._account.skip("masks", list(every.union(self._masks_beside).difference(targets)))
         return np.array([*targets, b""], "S")[self._paired(targets, "mask")] if targets else None
 
     def _box_files(self) -> list[bytes]:
@@ -333,7 +340,7 @@ class _Search:
                 by_folder[rows] = True
             else:
                 bare.append(rows)
-        if bare and not (self.tabled.any() or by_folder.any() or (has_others and not asked)):
+        if bare and not (self.tabled.any() or by_folder.any() or (has_others and asked != "names")):
             self._from_names(np.concatenate(bare), asked == "names")
         what = f"label in {self._table_path}" if self._table_path else "class in its name"
         self._require(np.not_equal(self.texts, np.array(None)), what)
@@ -411,7 +418,7 @@ class _Search:
 
             if values := label_tables.numbers(distinct, self._table_path):
                 return np.array([values.get(text, 0) for text in texts], np.float32), {}
-            label_tables.refuse_near_twins(tabled, self._table_path)
+            label_tables.refuse_unclear_classes(tabled, self._table_path)
         if listed:
             numbers, names = image_classes.among(distinct, listed), dict(enumerate(listed))
         else:

@@ -1,6 +1,7 @@
 """What each folder of an image source is: a split, a class, a place for masks, or a wrapper."""
 
 import collections
+import os
 import re
 from dataclasses import dataclass
 
@@ -133,6 +134,20 @@ class Tree:
                 self._walk(top, split, (top.name,) * named, 0)
             elif not top.count:
                 self.outer += top.walk()
+        own = {
+            (p.split, p.steps[p.leading :]): p.folder for p in self.parts if len(p.folder.pictures)
+        }
+        twice = [
+            (folder, own[split, steps[start:]])
+            for (split, steps), folder in own.items()
+            for start in range(1, len(steps))
+            if (split, steps[start:]) in own
+        ]
+        if len({folder.name for folder, _ in twice}) > 1:  # Many downloads hold all data twice.
+            inner, outer = (files.path(each.path) for each in twice[0])
+            self.doubts.append(
+                f"{inner} may be a copy of {outer}; if so, name {os.path.dirname(inner)} alone"
+            )
 
     def _without_masks(self, folder: Folder) -> list[Folder]:
         """Returns a folder's children with images, and sets those with masks aside."""
@@ -180,7 +195,7 @@ class Tree:
         if several or (deep and any(_is_plain(each.name) for each in named)):
             self.doubts.append(
                 f"{self._files.path(folder.path)} holds {first_few((e.name for e in children), 6)}"
-                ", of which only some are named like splits"
+                ", of which only some are named like splits (train, val and test)"
             )
         return {}
 

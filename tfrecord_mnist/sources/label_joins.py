@@ -152,6 +152,7 @@ class Join:
             self._account.problem("rows without an image", problem, "Add the image")
         idle = not table.columns or (not chosen and self._repeats_folders(table, images))
         keys = [] if idle else self._label_columns(table, asked)
+        label_tables.refuse_unread_splits(table, keys)
         labels = label_tables.labels_in(table, keys) if keys else [""] * len(images)
         gaps = label_tables.gaps(set(labels))
         own = _split_of(name)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,13 +16,17 @@ from tfrecord_mnist.images.suffixes import is_picture_name
 from tfrecord_mnist.sources import csv_text
 from tfrecord_mnist.sources.image_files import text_of
 from tfrecord_mnist.sources.image_tree import words
-from tfrecord_mnist.store.names import SPLIT_WORDS
+from tfrecord_mnist.store.names import SPLIT_WORDS, VALIDATION
 
 _LABEL_NAMES = {*schema.LABEL_NAMES, "class", "classes", "class_name", "class_id", "category"}
 _NAME_WORDS = {"file", "filename", "path", "filepath", "image", "img", "name", "id"}
-_BITS = {"0": "0", "1": "1", "0.0": "0", "1.0": "1", "false": "0", "true": "1"}
-_SAMPLE_ROWS = 200
+_BITS = {"0": "0", "1": "1", "0.0": "0", "1.0": "1", "false": "0", "true": "1", "-1": "0"}
+_SPLITS = SPLIT_WORDS | {"dev": VALIDATION}
+_SPLIT_NAMES = {"split", "set", "subset", "usage", "partition"}
+_CORNERS = {"xmin", "ymin", "xmax", "ymax"}
+_SAMPLE_ROWS, _FEWEST_CAPTIONS = 200, 20
 _is_integer = re.compile(r"[+-]?[0-9]+").fullmatch
+_is_whole = re.compile(r"[0-9]+(\.0)?").fullmatch
 
 
 def _steps(cell: str) -> list[str]:
@@ -160,11 +165,13 @@ def read(content: bytes, path: str, index: Index, *, stated: bool, **options: An
     # Lists such as train.txt have spaces between their cells, and no header.
     for delimiter in [options["delimiter"]] if options.get("delimiter") else [None, " "]:
         try:
-            found = _parse(content, path, index, stated, options | {"delimiter": delimiter})
+            found = (
+                _parse(content, path, index, stated, options | {"delimiter": delimiter}) or found
+            )
         except DataError as error:
             if delimiter == options.get("delimiter"):
                 failures.append(error)
-        if found:
+        if found and any(map(index.find, found[0][found[2]])):
             break
     if failures and not found:
         raise failures[0]
@@ -173,9 +180,21 @@ def read(content: bytes, path: str, index: Index, *, stated: bool, **options: An
     columns, notes, key = found
     names, splits = columns.pop(key), None
     for name, cells in list(columns.items()):
-        if name not in _LABEL_NAMES and all(cell.lower() in SPLIT_WORDS for cell in set(cells)):
-            splits = [SPLIT_WORDS[cell.lower()] for cell in columns.pop(name)]
+        if name not in _LABEL_NAMES and all(cell.lower() in _SPLITS for cell in set(cells)):
+            splits = [_SPLITS[cell.lower()] for cell in columns.pop(name)]
     return Table(path, names, columns, splits, notes)
+
+
+def refuse_unread_splits(table: Table, labels: list[str]) -> None:
+    """Refuses a column of splits with another word in it, lest test images be trained on."""
+    for key in (key for key in table.columns if key not in labels and not table.splits):
+        cells = {cell.lower() for cell in set(table.columns[key])}
+        odd, named = cells - _SPLITS.keys(), {_SPLITS[cell] for cell in cells & _SPLITS.keys()}
+        if odd and len(named) + (key in _SPLIT_NAMES) > 1:
+            raise DataError(
+                f"The column {key!r} of {table.path} names splits, but also has {min(odd)!r}. "
+                "Write train, val or test on every row, or remove the column."
+            )
 
 
 def is_about(content: bytes, path: str, images: list[str]) -> bool:
@@ -188,7 +207,9 @@ def is_about(content: bytes, path: str, images: list[str]) -> bool:
 
 
 def _is_bits(cells: Iterable[str]) -> bool:
-    return all(cell.lower() in _BITS for cell in set(cells) - {""})
+    """-1 is "no" beside 1 alone. Beside 0 it may be "unknown"."""
+    found = {cell.lower() for cell in set(cells)} - {""}
+    return found <= _BITS.keys() - {"-1"} or found <= {"-1", "1"}
 
 
 def label_columns(table: Table, asked: list[str] | None, classes: set[str]) -> list[str]:
@@ -207,6 +228,11 @@ def label_columns(table: Table, asked: list[str] | None, classes: set[str]) -> l
                 f"{first_few(table.columns, 10) or 'only file names'}."
             )
         return asked
+    if {key.replace("_", "") for key in columns} >= _CORNERS:
+        raise DataError(
+            f"{table.path} holds boxes, which are not read from a table. Save them as YOLO's box "
+            "files; or to take one class for each image, name its column with --label_column."
+        )
     texts = [key for key, cells in columns.items() if not all(map(csv_text.is_number, cells))]
     for found in (
         list(columns),
@@ -215,6 +241,13 @@ def label_columns(table: Table, asked: list[str] | None, classes: set[str]) -> l
         [] if table.has_header else texts,
     ):
         if len(found) == 1:
+            cells = columns[found[0]]
+            unique = len(set(cells)) >= max(_FEWEST_CAPTIONS, 0.9 * len(cells))
+            if unique and found[0] in texts and found[0] not in _LABEL_NAMES:
+                raise DataError(
+                    f"Hardly two rows of {table.path} have the same {found[0]!r}. If those are "
+                    f"classes, pass --label_column {shlex.quote(found[0])}; else --labels none."
+                )
             return found
     if all(map(_is_bits, columns.values())):
         return list(columns)
@@ -227,7 +260,11 @@ def label_columns(table: Table, asked: list[str] | None, classes: set[str]) -> l
 def labels_in(table: Table, keys: list[str]) -> list[str]:
     """Returns each row's label as text: a vector as its digits, and a gap as ""."""
     if len(keys) == 1:
-        return [unicodedata.normalize("NFC", cell) for cell in table.columns[keys[0]]]
+        cells = table.columns[keys[0]]
+        # pandas writes the class 1 as 1.0.
+        if keys[0] in _LABEL_NAMES and all(map(_is_whole, set(cells) - gaps(set(cells)))):
+            return [cell.removesuffix(".0") for cell in cells]
+        return [unicodedata.normalize("NFC", cell) for cell in cells]
     for key in keys:
         if not _is_bits(table.columns[key]):
             raise DataError(
@@ -244,8 +281,20 @@ def gaps(labels: set[str]) -> set[str]:
     return marks if all(map(csv_text.is_number, labels - marks)) else labels & {""}
 
 
-def refuse_near_twins(labels: set[str], path: str) -> None:
-    """Refuses labels such as cat and Cat, which may be one class or two. A and a are two."""
+def refuse_unclear_classes(labels: set[str], path: str) -> None:
+    """Refuses labels that may not be a class each, such as cat and Cat. A and a are two."""
+    if labels == {"-1", "1"}:
+        raise DataError(
+            f"{path} has the labels -1 and 1, but a stored -1 means no label. To store them as 0 "
+            "and 1, pass --class_names=-1,1."
+        )
+    parts = {label: re.split("[ ,;|]+", label) for label in labels}
+    lists = [label for label, own in parts.items() if len(own) > 1 and labels.issuperset(own)]
+    if 10 * len(lists) > len(labels):
+        raise DataError(
+            f"{path} has the label {min(lists)!r}, which may be several. If so, give each class a "
+            "column of 0 and 1; else list all classes with --class_names."
+        )
     first: dict[str, str] = {}
     for label in sorted(each for each in labels if len(each) > 1):
         plain = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())

@@ -20,16 +20,21 @@ from tfrecord_mnist.sources.spooling import SpooledRows
 Plain = dict[str, pa.Array]
 # After so many passes through the files, a temporary file is the cheaper way.
 _MOST_PASSES = 8
+_MOST_ENTRIES, _MOST_TEXT_BYTES = 10**6, 10**8  # Arrow's own limits on a footer.
 
 
 @contextlib.contextmanager
 def opened(path: str) -> Iterator[pq.ParquetFile]:
+    size = max(storage.stamp(path)[0], 1)
     with storage.open_read(path) as file:
         try:
             yield pq.ParquetFile(
                 file,
                 buffer_size=2**20,
                 pre_buffer=False,
+                # Arrow makes room for whatever lengths the footer states, before it reads on.
+                thrift_container_size_limit=min(size, _MOST_ENTRIES),
+                thrift_string_size_limit=min(size, _MOST_TEXT_BYTES),
                 page_checksum_verification=True,
             )
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:

@@ -51,7 +51,8 @@ def table_blocks(table: Table) -> Iterator[tuple[dict[str, Any], int]]:
 
     try:
         if hasattr(table, "iloc"):  # By itself, pandas drops a named index that is a range.
-            table = pa.Table.from_pandas(table, preserve_index=True)
+            frame = table.to_frame() if hasattr(type(table), "to_frame") else table  # type: ignore[attr-defined]
+            table = pa.Table.from_pandas(frame, preserve_index=True)
         reader = pa.RecordBatchReader.from_stream(table)
     except (pa.ArrowException, OverflowError) as error:
         raise ValueError(

@@ -125,14 +125,20 @@ class Joining:
         new = new if self._source is source else arriving(self._source)
         self._new = {name: each for name, each in new.items() if name not in source.in_place}
 
+    def _has_mixed_sizes(self) -> bool:
+        """In such a directory, a small split may have images of one size by chance."""
+        splits = map(self._old.contents, filter(self._old.is_intact, self._old.manifests))
+        return any(each.survey.image_key and not each.image_shape for each in splits)
+
     def _other_form(self, old: Contents, new: Contents) -> str | None:
         if bool(old.survey.image_key) != bool(new.survey.image_key):
             return "only one of the two holds images"
-        if old.image_shape and new.image_shape and old.image_shape != new.image_shape:
+        differ = old.image_shape and new.image_shape and old.image_shape != new.image_shape
+        if differ and not self._has_mixed_sizes():
             own, other = ("x".join(map(str, each.image_shape or ())) for each in (old, new))
             files = all(isinstance(each, base.Named) for each in self._given.splits.values())
             hint = f"; --image_size {own} scales them to match"
-            can_match = files and old.image_shape[2] in (1, 3)
+            can_match = files and own.endswith(("x1", "x3"))
             return f"its images are {own}, and the new ones {other}{hint if can_match else ''}"
         theirs, ours = _features(old).keys(), _features(new).keys()
         least = 1 if old.survey.image_key else len(theirs | ours) / 2
