@@ -110,12 +110,13 @@ def test_a_checkpointed_iterator_goes_on_where_it_was(path, shards, preload):
     assert np.array_equal(np.concatenate([pixels for pixels, _ in again]), images[expected])
 
 
-def test_records_appended_after_opening_are_left_out(path):
+def test_a_file_that_has_grown_since_it_was_opened_is_an_error(path):
     write_numbered(path, 1500)
     dataset = tm.input_fn(path, preload=False)
     with open(path, "ab") as file:
         file.write(path.read_bytes())
-    assert sorted(labels(dataset)) == list(range(1500))
+    with pytest.raises(tf.errors.OpError, match=path.name):
+        labels(dataset)
 
 
 def test_joining_blocks_logs_nothing(tmp_path):
@@ -141,6 +142,9 @@ for name, shuffle, preload, more in itertools.product(
     read = tm.read_features if name in ("ragged", "dense") else tm.input_fn
     batches = read(name, 96, shuffle=shuffle, preload=preload, min_after_dequeue=96, **more)
     assert batches.take(150).reduce(0, tf.autograph.experimental.do_not_convert(lambda n, _: n + 1))
+with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+    for batches in (tm.input_fn("one"), tm.read_features("dense")):
+        session.run(tf.compat.v1.data.make_one_shot_iterator(batches).get_next())
 """
     done = run_command("python", "-c", script, tmp_path)
     assert done.returncode == 0

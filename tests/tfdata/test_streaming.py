@@ -175,6 +175,20 @@ def test_the_default_buffer_keeps_to_its_budget_and_reads_all_over_instead(
     assert np.abs(numbers - np.arange(1000)).mean() > 250  # A full shuffle gives 333.
 
 
+@pytest.mark.parametrize("subset", [slice(0, 40), np.arange(40)])
+def test_the_budgets_go_by_the_size_of_the_records_that_are_read(path, monkeypatch, subset):
+    for name in ("BUFFER_BYTES", "PRELOAD_BYTES"):
+        monkeypatch.setattr(limits, name, 3_000_000)
+    tm.write_features(path, {"blob": [bytes(290_000)] * 40 + [b"x"] * 8000})
+    shards = ShardSet.of(path)
+    request = Request(batch_size=1, shuffle=True, subset=subset, preload="auto")
+
+    plan = make_plan(shards, request)
+
+    assert 10 <= plan.capacity <= 11
+    assert not request.preloads(shards, plan.share.rows)
+
+
 @pytest.mark.parametrize("compression", [None, "gzip"])
 @pytest.mark.parametrize("row", [700, 1290])
 @pytest.mark.parametrize(("shape", "classes"), [(SMALL, 10), (SMALL, 1000), (LARGE, 1000)])

@@ -83,11 +83,11 @@ class Order:
             )
         return rows
 
-    def preloads(self, shards: ShardSet, count: int, array_bytes: int | None = None) -> bool:
-        """Tells whether to hold so many records in memory: as arrays of that size, or as stored."""
+    def preloads(self, shards: ShardSet, rows: Rows, array_bytes: int | None = None) -> bool:
+        """Tells whether to hold those records in memory: as arrays of that size, or as stored."""
         if self.preload != "auto":
             return bool(self.preload)
-        held = array_bytes or count * shards.mean_record_bytes
+        held = array_bytes or shards.bytes_of(rows)
         return shards.local and held <= limits.PRELOAD_BYTES
 
 

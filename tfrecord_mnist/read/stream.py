@@ -64,7 +64,7 @@ def _table_bytes(shards: ShardSet, rows: Rows, keys: Sequence[str]) -> int | Non
 
 def preloads(shards: ShardSet, rows: Rows, keys: Sequence[str], asked: Order) -> bool:
     """Tells whether to `load` those rows."""
-    return asked.preloads(shards, len(rows), _table_bytes(shards, rows, keys))
+    return asked.preloads(shards, rows, _table_bytes(shards, rows, keys))
 
 
 def load(shards: ShardSet, rows: Rows, keys: Sequence[str]) -> Loaded:

@@ -48,6 +48,13 @@ def numbers_at(rows: Rows, places: np.ndarray) -> np.ndarray:
     return places + rows.start if isinstance(rows, range) else rows[places]
 
 
+def places_of(records: np.ndarray, rows: Rows) -> np.ndarray:
+    """Returns how many of the rows come before each of those record numbers."""
+    if isinstance(rows, range):
+        return np.clip(records - rows.start, 0, len(rows))
+    return rows.searchsorted(records)
+
+
 class ShardSet:
     """Records numbered from 0 across some files. Safe in threads and forks, and cheap to pickle.
 
@@ -136,6 +143,19 @@ class ShardSet:
     @property
     def local(self) -> bool:
         return not any(storage.has_scheme(shard.path) for shard in self.shards)
+
+    def bytes_of(self, rows: Rows) -> float:
+        """Returns the size of those records, taking the records of each block to be alike."""
+        if isinstance(rows, range) and len(rows) == len(self):
+            return self.stream_bytes
+        total = 0.0
+        for number in np.flatnonzero(np.diff(places_of(self.starts, rows))).tolist():
+            entry = self.shards[number].entry
+            whole = {"records": np.array([entry.records]), "bytes": entry.stream_bytes}
+            table: Any = whole if entry.blocks is None else entry.block_table()
+            edges = places_of(self.starts[number] + starts_of(table["records"]), rows)
+            total += float((np.diff(edges) / table["records"] * table["bytes"]).sum())
+        return total
 
     def require_records(self) -> None:
         if not len(self):

@@ -165,7 +165,7 @@ def for_plan(plan: Plan, *, of_numbers: bool) -> Buffer:
         return Buffer(plan)
     if not plan.in_blocks:
         return Singly(plan)
-    layout = hands.Layout.of(plan.count, plan.capacity, plan.shards.mean_record_bytes)
+    layout = hands.Layout.of(plan.count, plan.capacity, plan.record_bytes)
     if plan.capacity == plan.count and (plan.grouped or layout.hand == 1):
         return Whole(plan)
     return InHands(plan, layout, of_numbers=of_numbers)

@@ -57,7 +57,7 @@ def _decoded(plan: Plan, origin: origins.Origin, decoder: Decoder, ending: _Endi
     parsed = pipeline.batches(plan, origin, decoder.parse)
     if decoder.draws:
         parsed = map_with_draws(parsed, lambda numbers, *parts: (*parts, numbers), plan)
-    size = decoder.row_bytes(decoder.dtype) + plan.shards.mean_record_bytes
+    size = decoder.row_bytes(decoder.dtype) + plan.record_bytes
     rows = examples.each_example(parsed, decoder.row, plan, size)
     return ending.then(rows.map(plain(ending.now)))
 
@@ -203,9 +203,9 @@ def input_fn(
     plan = make_plan(
         shards, request, label_key=layout.label_key, split_ways=pipeline.cpu_replicas()
     )
-    row_bytes = shards.mean_record_bytes if decoder.draws else decoder.row_bytes(decoder.dtype)
+    row_bytes = plan.record_bytes if decoder.draws else decoder.row_bytes(decoder.dtype)
     held = int(plan.count * row_bytes)
-    read = _preloaded if request.preloads(shards, plan.count, held) else _streamed
+    read = _preloaded if request.preloads(shards, plan.share.rows, held) else _streamed
     with tf.device("CPU"):
         batches = read(plan, decoder, _Ending(plan, decoder, decoder.rest, dtype))
         if not decoder.targets.ready:

@@ -29,6 +29,11 @@ def gather(rows: tuple[tf.Tensor, ...], places: tf.Tensor) -> tuple[tf.Tensor, .
     return tuple(tf.gather(each, places) for each in rows)
 
 
+def copied(*rows: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """A part of a batch shares its memory, which `rebatch` and `unbatch` log as an error."""
+    return tf.nest.map_structure(lambda each: tf.raw_ops.DeepCopy(x=each), rows)
+
+
 def no_rows(spec: tuple[tf.TensorSpec, ...]) -> tuple[tf.Tensor, ...]:
     return tuple(tf.zeros([0, *each.shape[1:]], each.dtype) for each in spec)
 

@@ -6,7 +6,8 @@ from typing import Protocol, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tfrecord_mnist.tfdata import ops, pieces
+from tfrecord_mnist.store.shards import places_of
+from tfrecord_mnist.tfdata import ops
 from tfrecord_mnist.tfdata.ops import plain
 from tfrecord_mnist.tfdata.plan import Plan
 from tfrecord_mnist.tfdata.readers import Reader
@@ -54,9 +55,7 @@ class Files:
     def parse(self, turns: Dataset) -> Dataset:
         if self._parse:
             return turns.map(plain(self._parse), _PARSERS, deterministic=True)
-        # A turn shares its block's memory, which `rebatch` and `unbatch` log as an error.
-        copied = plain(lambda records: (tf.raw_ops.DeepCopy(x=records),))
-        return turns.map(copied) if self._plan.turn else turns
+        return turns.map(plain(ops.copied)) if self._plan.turn else turns
 
     def values(self, chunks: Dataset, function: Callable, calls: int) -> Dataset:
         return chunks.map(plain(function), calls, deterministic=True)
@@ -81,7 +80,7 @@ class Table:
         if plan.turn:
             starts = [np.arange(*span, plan.turn) for span in zip(cut.lows, cut.highs, strict=True)]
         else:
-            starts = [cut.lows, pieces.places_of(plan.blocks.firsts, plan.share.rows)]
+            starts = [cut.lows, places_of(plan.blocks.firsts, plan.share.rows)]
         edges = np.unique(np.concatenate([*starts, [plan.count]]))
         self._edges = tf.constant(edges, tf.int32 if plan.count < 2**31 else tf.int64)
         self._first_turn = ops.lookup(edges.searchsorted(np.append(cut.lows, plan.count)))

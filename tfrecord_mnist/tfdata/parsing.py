@@ -37,6 +37,11 @@ def _as_bytes(key: str, feature: Feature) -> str | None:
     return key if feature.packed else schema.exact_key(key) if feature.dtype == "float64" else None
 
 
+def _is_flat_float64(feature: Feature) -> bool:
+    """Such a feature's rounded copy gives its row lengths, in fewer ops than its bytes would."""
+    return feature.kind == "float" and feature.dtype == "float64" and len(feature.shape) <= 1
+
+
 def _varying_axes(feature: Feature) -> int:
     """Returns how many leading axes come out ragged: at least one, and all that vary."""
     return max([1, *(axis + 1 for axis, size in enumerate(feature.shape) if size is None)])
@@ -52,7 +57,7 @@ def specs_for(features: dict[str, Feature]) -> dict[str, Any]:
             specs[stored] = tf.io.FixedLenFeature([], tf.string, None if feature.dense else "")
         elif feature.dense:
             specs[key] = tf.io.FixedLenFeature(feature.shape, _STORED_DTYPES[feature.kind])
-        else:
+        if not feature.dense and (not stored or _is_flat_float64(feature)):
             specs[key] = tf.io.RaggedFeature(
                 _STORED_DTYPES[feature.kind], row_splits_dtype=tf.int64
             )
@@ -110,7 +115,9 @@ def _restore(key: str, feature: Feature, parsed: dict[str, Any], batch_size: Any
         values = tf.io.decode_raw(value, dtype) if stored else tf.cast(value, dtype)
         return tf.reshape(values, [batch_size, *feature.shape])
     if stored:
-        flat = tf.io.decode_raw(tf.strings.reduce_join(value), dtype)
+        flat = tf.io.decode_raw(tf.strings.reduce_join(value, 0), dtype)
+        if _is_flat_float64(feature):
+            return parsed[key].with_values(flat)
         counts = tf.cast(tf.strings.length(value), tf.int64) // dtype.size
     elif len(feature.shape) <= 1:
         return value if value.dtype == dtype else tf.cast(value, dtype)

@@ -8,7 +8,7 @@ import numpy as np
 from tfrecord_mnist import limits
 from tfrecord_mnist.format.strings import starts_of
 from tfrecord_mnist.store import fingerprints
-from tfrecord_mnist.store.shards import OpenShard, Rows, ShardSet, numbers_at
+from tfrecord_mnist.store.shards import OpenShard, Rows, ShardSet, numbers_at, places_of
 
 _MOST_PIECES = 2**17
 # A set of fewer blocks than this is cut within them, which reads each several times.
@@ -53,13 +53,6 @@ class Pieces(NamedTuple):
     highs: np.ndarray
     first_blocks: np.ndarray
     stop_blocks: np.ndarray
-
-
-def places_of(records: np.ndarray, rows: Rows) -> np.ndarray:
-    """Returns how many of the rows come before each of those record numbers."""
-    if isinstance(rows, range):
-        return np.clip(records - rows.start, 0, len(rows))
-    return rows.searchsorted(records)
 
 
 def _table(shard: OpenShard) -> np.ndarray:

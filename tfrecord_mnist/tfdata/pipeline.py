@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrecord_mnist import limits
-from tfrecord_mnist.tfdata import buffer, guard, origins, randomness
+from tfrecord_mnist.tfdata import buffer, guard, ops, origins, randomness
 from tfrecord_mnist.tfdata.ops import plain
 from tfrecord_mnist.tfdata.plan import Plan, Request, make_plan
 
@@ -105,7 +105,10 @@ def lazy_table(plan: Plan, load: Callable[[Plan], Dataset]) -> Dataset:
     rows = plan.share.rows
     subset = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
     request = Request(batch_size=_TABLE_BATCH, subset=subset)
-    return load(make_plan(plan.shards, request)).rebatch(plan.count).cache()
+    loaded = load(make_plan(plan.shards, request))
+    table = loaded.map(plain(ops.copied)).rebatch(plan.count)
+    # Knowing its length, the cache is complete without being read to its end.
+    return table.apply(tf.data.experimental.assert_cardinality(1)).cache()
 
 
 def cpu_replicas() -> int:

@@ -10,7 +10,7 @@ from tfrecord_mnist import limits
 from tfrecord_mnist.errors import DataError, flag
 from tfrecord_mnist.read.order import Order
 from tfrecord_mnist.store import labels
-from tfrecord_mnist.store.shards import ShardSet
+from tfrecord_mnist.store.shards import Rows, ShardSet
 from tfrecord_mnist.tfdata import pieces
 from tfrecord_mnist.tfdata.sharing import Share, share_of
 
@@ -59,8 +59,8 @@ class Request(Order):
         fixed = self.num_epochs is None and self.is_pinned
         return self.shuffle and not (fixed or self.dynamic_sharding)
 
-    def preloads(self, shards: ShardSet, count: int, array_bytes: int | None = None) -> bool:
-        return not self.dynamic_sharding and super().preloads(shards, count, array_bytes)
+    def preloads(self, shards: ShardSet, rows: Rows, array_bytes: int | None = None) -> bool:
+        return not self.dynamic_sharding and super().preloads(shards, rows, array_bytes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +71,7 @@ class Plan:
         request: What was asked for.
         shards: What to read.
         share: This worker's records and batches.
+        record_bytes: The mean size of those records.
         blocks: Those of the shards, as their manifests cut them.
         pieces: The entries of the file queue.
         readers: How many pieces are open at once.
@@ -83,6 +84,7 @@ class Plan:
     request: Request
     shards: ShardSet
     share: Share
+    record_bytes: float
     blocks: pieces.Blocks
     pieces: pieces.Pieces
     readers: int
@@ -145,7 +147,7 @@ def make_plan(
     """
     ways = 1 if request.dynamic_sharding else split_ways
     share = share_of(request.rows(shards), request, request.input_context, ways)
-    count, record_bytes = len(share.rows), shards.mean_record_bytes
+    count, record_bytes = len(share.rows), shards.bytes_of(share.rows) / len(share.rows)
     fitting = max(1, int(limits.BUFFER_BYTES / record_bytes))
     capacity = min(_capacity(request, fitting), count)
     in_blocks = record_bytes <= _SMALL_RECORD_BYTES and not request.dynamic_sharding
@@ -179,6 +181,7 @@ def make_plan(
         request=request,
         shards=shards,
         share=share,
+        record_bytes=record_bytes,
         blocks=blocks,
         pieces=cut,
         readers=readers,

@@ -61,14 +61,14 @@ def _as_arrays(plan: Plan, size: int) -> tf.data.Dataset | None:
             return pipeline.batches(plan, files, lambda f: finish(*slice_out(f)), size / plan.count)
         return pipeline.batches(plan, origins.Files(plan, parse), finish, size / plan.count)
 
-    if plan.request.preloads(shards, plan.count, size):
+    if plan.request.preloads(shards, plan.share.rows, size):
         if tf.executing_eagerly():
             rows = tuple(load_table(shards, plan.share.rows, list(found)).values())
         else:  # In a TensorFlow 1 graph, arrays would be copied into it many times over.
             rows = pipeline.lazy_table(plan, lambda whole: streamed(whole, lambda *rows: rows))
         return pipeline.batches(plan, origins.Table(plan, rows), by_key, size / plan.count)
     # Rows of numbers pass the buffer faster than strings, but small integers grow eightfold.
-    light = size <= plan.count * shards.mean_record_bytes and len(found) <= _FEW_KEYS
+    light = size <= plan.count * plan.record_bytes and len(found) <= _FEW_KEYS
     return streamed(plan, by_key) if sliceable or (plan.in_blocks and light) else None
 
 
@@ -98,7 +98,7 @@ def _as_records(plan: Plan, specs: Mapping[str, Any] | None, preloaded: bool) ->
         origin = origins.Table(plan, (_payloads(shards, plan.share.rows),))
     else:
         origin = origins.Table(plan, pipeline.lazy_table(plan, streamed))
-    return pipeline.batches(plan, origin, parse, shards.mean_record_bytes if dense else None)
+    return pipeline.batches(plan, origin, parse, plan.record_bytes if dense else None)
 
 
 def read_features(
@@ -158,5 +158,5 @@ def read_features(
     with tf.device("CPU"):
         batches = _as_arrays(plan, size) if size else None
         if batches is None:
-            batches = _as_records(plan, features, request.preloads(shards, plan.count, size))
+            batches = _as_records(plan, features, request.preloads(shards, plan.share.rows, size))
         return pipeline.finished(batches, plan)

@@ -13,7 +13,8 @@ import tensorflow as tf
 
 from tfrecord_mnist.format.framing import FOOTER_BYTES, FRAME_BYTES, HEADER_BYTES
 from tfrecord_mnist.format.strings import starts_of
-from tfrecord_mnist.tfdata import ops, pieces
+from tfrecord_mnist.store.shards import places_of
+from tfrecord_mnist.tfdata import ops
 from tfrecord_mnist.tfdata.ops import lookup, plain
 from tfrecord_mnist.tfdata.plan import Plan
 
@@ -26,6 +27,9 @@ _MOST_BLOCKS_TO_REREAD = 12
 _NOT_AS_DESCRIBED = (
     "cannot be read, is damaged, or is not the file that its manifest describes. If it was "
     "converted again, open it again; else run `tfrecord_mnist verify`."
+)
+_MANIFEST_CHANGED = (
+    "has another manifest than when it was opened: it was indexed or converted again. Reopen it."
 )
 
 
@@ -91,7 +95,7 @@ class Reader:
         fast = fast_from < plain_from
         self._any_fast, self._any_plain = fast.any(), (plain_from < cut.stop_blocks).any()
         lows, highs = (
-            pieces.places_of(blocks.firsts + more, plan.share.rows) for more in (0, blocks.records)
+            places_of(blocks.firsts + more, plan.share.rows) for more in (0, blocks.records)
         )
         rows, ends = plan.share.rows, blocks.firsts + blocks.records
         self._numbers = (lambda at: at + rows.start) if isinstance(rows, range) else lookup(rows)
@@ -242,7 +246,8 @@ class Reader:
         found = tf.cond(
             tf.equal(expected, 0), lambda: expected, lambda: _fingerprint(tf.io.read_file(path))
         )
-        return self._checked(piece, tf.equal(found, expected), piece)
+        message = [self._shard.path(shard), _MANIFEST_CHANGED]
+        return ops.asserted(tf.equal(found, expected), message, piece)
 
     def __call__(self, piece: tf.Tensor) -> Dataset:
         piece = self._if_manifest_unchanged(piece) if self._any_old else piece
