@@ -18,7 +18,7 @@ from pathlib import Path
 from benchmarks.harness import Result
 
 GROUPS = ["converting", "writing", "reading", "records", "sources", "verifying"]
-SLOW_GROUPS = ["streaming", "loader", "survey", "scale", "model", "training"]
+SLOW_GROUPS = ["streaming", "augmenting", "loader", "survey", "scale", "model", "training"]
 _HEADING = """\
 | What | Against | Ours | Theirs | Ratio | Target | Note |
 |---|---|--:|--:|--:|---|---|

@@ -1,4 +1,7 @@
-"""`input_fn` with a transform, on the photographs of the `loader` group. All give float32."""
+"""`input_fn` with a transform, on the photographs of the `loader` group. All give float32.
+
+Each side is timed over whole epochs of one iterator that has started, as in a long training run.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -11,19 +14,12 @@ from PIL import Image
 
 import tfrecord_mnist as tm
 
-from benchmarks import loader, tuned
-from benchmarks.harness import Result, race
+from benchmarks import samples, tuned
+from benchmarks.harness import Result
 
 BATCH, SMALL_COUNT, SHIFT, ROTATE, ZOOM = 128, 8192, 4, 15, 0.1
 SHAPES = [(32, 32, 3), (28, 28, 1), (64, 64, 3)]
-SHRUNK_EPOCHS = 16
-
-
-def _tiles(photos: list[Image.Image], shape: tuple[int, int, int]) -> np.ndarray:
-    side, _, depth = shape
-    whole = [each.convert("RGB" if depth == 3 else "L").resize((4 * side,) * 2) for each in photos]
-    tiles = np.array(whole).reshape(-1, 4, side, 4, side, depth).swapaxes(2, 3).reshape(-1, *shape)
-    return tiles[np.arange(SMALL_COUNT) % len(tiles)]
+PHOTO_BATCH, LEAST_SECONDS = 64, 1.5
 
 
 def _shifted(image: tf.Tensor) -> tf.Tensor:
@@ -49,7 +45,7 @@ def _warped(image: tf.Tensor) -> tf.Tensor:
     return tf.image.random_flip_left_right(warped)
 
 
-def _from_memory(images: np.ndarray, epochs: int, *, warps: bool) -> tuned.Variants:
+def _from_memory(images: np.ndarray, *, warps: bool) -> tuned.Variants:
     each: Callable = _warped if warps else _shifted
     share, fill = SHIFT / images.shape[1], {"fill_mode": "constant"}
     layers = [
@@ -67,56 +63,57 @@ def _from_memory(images: np.ndarray, epochs: int, *, warps: bool) -> tuned.Varia
         return batch, labels
 
     rows = tf.data.Dataset.from_tensor_slices((images, np.arange(len(images))))
-    rows = rows.shuffle(len(images)).repeat(epochs)
+    rows = rows.shuffle(len(images)).repeat()
     singly = rows.map(lambda image, label: (each(image), label), tuned.AUTOTUNE).batch(BATCH)
     batched = rows.batch(BATCH).map(layered, tuned.AUTOTUNE)
     return tuned.variants(singly.map(tuned.scale), "ops") | tuned.variants(batched, "layers")
 
 
+def _seconds(ours: tf.data.Dataset, theirs: tuned.Variants, steps: int) -> tuple[float, float]:
+    """Returns the time of our epoch, and that of the best variant of the baseline."""
+    times = [tuned.epoch_seconds(each, steps, LEAST_SECONDS) for each in [ours, *theirs.values()]]
+    return times[0], min(times[1:])
+
+
 def small(
     path: Path, photos: list[Image.Image], shape: tuple[int, int, int], *, warps: bool
 ) -> Result:
-    images, epochs = _tiles(photos, shape), 2 if warps or shape[0] > 32 else 4
+    images = samples.tiles(photos, shape, SMALL_COUNT)
     tm.write_images(path, images, np.arange(SMALL_COUNT) % 10)
     transform = tm.Transform(shift=SHIFT, flip=True, rotate=ROTATE * warps, zoom=ZOOM * warps)
+    ours = tm.input_fn(path, BATCH, num_epochs=None, transform=transform)
+    seconds = _seconds(ours, _from_memory(images, warps=warps), SMALL_COUNT // BATCH)
     steps = "shift, flip, rotation and zoom" if warps else "shift and flip"
-    return tuned.compare(
-        f"`input_fn`, {steps}, {'x'.join(map(str, shape))}",
-        tm.input_fn(path, BATCH, num_epochs=epochs, transform=transform),
-        _from_memory(images, epochs, warps=warps),
-        epochs * SMALL_COUNT,
-        2 if warps else 5,
-        against="the faster of per-example ops and Keras layers",
-        rounds=3,
-    )
+    what = f"`input_fn`, {steps}, {'x'.join(map(str, shape))}"
+    against = "the faster of per-example ops and Keras layers"
+    return Result(what, against, SMALL_COUNT, *seconds, 2 if warps else 5)
+
+
+def _cropping(our_set: Path, their_set: Path, count: int) -> tuple[float, float]:
+    ours = tm.input_fn(our_set, PHOTO_BATCH, num_epochs=None, transform=tuned.RECIPE)
+    theirs = tuned.cropped_photos(their_set, count, PHOTO_BATCH, None)
+    return _seconds(ours, theirs, count // PHOTO_BATCH)
 
 
 def photos_of_usual_size(folder: Path, photos: list[Image.Image]) -> Result:
-    path, epochs = loader.write_photos(folder, photos), 4
-    ours = tm.input_fn(path, loader.BATCH, num_epochs=epochs, transform=loader.RECIPE)
-    theirs = {name: each.repeat(epochs) for name, each in loader._tuned(path).items()}
+    path, count = samples.write_usual_photographs(folder, photos), samples.PHOTO_COUNT
     what = "`input_fn`, random crop to 224 and flip, 500x375 JPEG"
-    return tuned.compare(what, ours, theirs, epochs * loader.COUNT, 1, rounds=3)
+    return Result(what, "tuned tf.data", count, *_cropping(path, path, count), 1)
 
 
 def large(folder: Path, photos: list[Image.Image]) -> Result:
-    mosaics = [loader._mosaic(photos[at:] + photos[:at]) for at in (0, 3)]
-    originals = loader._save(mosaics, folder, loader.LARGE_COUNT)
-    shrunk = tm.convert(folder.with_name("shrunk"), folder, max_side=512, validation_size=0)
-    what = "the same, 12 megapixels stored with `--max_side 512`"
-    ours = tm.input_fn(
-        shrunk.splits["train"].path, loader.BATCH, num_epochs=SHRUNK_EPOCHS, transform=loader.RECIPE
-    )
-    # Ours reads more epochs, so that each side runs for seconds; its time is then for one.
-    theirs = {name: tuned.in_function(each) for name, each in loader._tuned(originals).items()}
-    times = race({"ours": tuned.in_function(ours), **theirs}, 2)
-    seconds = times.pop("ours") / SHRUNK_EPOCHS, min(times.values())
+    originals, shrunk = samples.write_large_photographs(folder, photos)
+    seconds = _cropping(shrunk, originals, samples.LARGE_COUNT)
+    what = "`input_fn`, the same, 12 megapixels stored with `--max_side 512`"
     note = "The files differ: tf.data reads the originals."
-    return Result(f"`input_fn`, {what}", "tuned tf.data", loader.LARGE_COUNT, *seconds, 15, note)
+    return Result(what, "tuned tf.data", samples.LARGE_COUNT, *seconds, 15, note)
 
 
-def measure(folder: Path) -> Iterator[Result]:
-    photos = loader.photographs()
+def measure(folder: Path) -> Iterator[Result | str]:
+    if not samples.installed("skimage"):
+        yield "- `skimage` is not installed, so all rows are missing."
+        return
+    photos = samples.photographs()
     for shape in SHAPES:
         yield small(folder / "small.tfrecords", photos, shape, warps=False)
     yield small(folder / "small.tfrecords", photos, SHAPES[0], warps=True)

@@ -1,5 +1,6 @@
 """The best plain TensorFlow that we can write for each job, and ways to drain a dataset."""
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+import tfrecord_mnist as tm
+
 from benchmarks.harness import Result, race
 
 AUTOTUNE = tf.data.AUTOTUNE
 LABEL = tf.io.FixedLenFeature([], tf.int64)
 BYTES = tf.io.FixedLenFeature([], tf.string)
+RECIPE = tm.Transform(size=224, random_crop=(0.08, 1.0), flip=True)
 Variants = dict[str, tf.data.Dataset]
 
 
@@ -30,6 +34,26 @@ def in_function(dataset: tf.data.Dataset) -> Callable[[], int]:
 
 def in_python(dataset: tf.data.Dataset) -> Callable[[], int]:
     return lambda: sum(1 for _ in dataset)
+
+
+@tf.function(autograph=False)
+def _advance(iterator: tf.data.Iterator, steps: tf.Tensor) -> tf.Tensor:
+    def step(done: tf.Tensor) -> tuple:
+        iterator.get_next()
+        return (done + 1,)
+
+    return tf.while_loop(lambda done: done < steps, step, (0,), parallel_iterations=1)[0]
+
+
+def epoch_seconds(endless: tf.data.Dataset, steps: int, least_seconds: float) -> float:
+    """Returns the mean time of whole epochs from an iterator that has started, as in a long run."""
+    iterator, times = iter(endless), []
+    _advance(iterator, tf.constant(max(1, steps // 8)))
+    while sum(times) < least_seconds:
+        start = time.perf_counter()
+        _advance(iterator, tf.constant(steps))
+        times.append(time.perf_counter() - start)
+    return sum(times) / len(times)
 
 
 def variants(dataset: tf.data.Dataset, name: str = "") -> Variants:
@@ -109,6 +133,27 @@ def image_files(
 
     singles = source.shuffle(10_000 + 3 * batch_size).repeat(epochs).map(decode, AUTOTUNE)
     return variants(singles.batch(batch_size).map(scale))
+
+
+def cropped_photos(path: Path, count: int, batch_size: int, epochs: int | None) -> Variants:
+    """The tuned pipeline for `RECIPE`, which decodes only the part that it keeps."""
+
+    def example(record: tf.Tensor) -> tuple:
+        parsed = tf.io.parse_single_example(record, {"image": BYTES, "label": LABEL})
+        begin, size, _ = tf.image.sample_distorted_bounding_box(
+            tf.image.extract_jpeg_shape(parsed["image"]),
+            tf.zeros([0, 0, 4]),
+            min_object_covered=0,
+            area_range=RECIPE.random_crop,
+            max_attempts=10,
+            use_image_if_no_bounding_boxes=True,
+        )
+        window = tf.concat([begin[:2], size[:2]], 0)
+        image = tf.image.resize(tf.io.decode_and_crop_jpeg(parsed["image"], window, 3), RECIPE.size)
+        return tf.image.random_flip_left_right(image) * (1 / 255), parsed["label"]
+
+    source = records([str(path)]).shuffle(count).repeat(epochs)
+    return variants(source.map(example, AUTOTUNE).batch(batch_size))
 
 
 def features(

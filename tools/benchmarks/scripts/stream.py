@@ -5,7 +5,6 @@ Each side is timed over whole epochs of one iterator that has started, as in a l
 
 import json
 import sys
-import time
 from pathlib import Path
 
 import tensorflow as tf
@@ -23,15 +22,6 @@ SPECS = {
     "label": tuned.LABEL,
 }
 _LEAST_SECONDS = 0.6
-
-
-@tf.function(autograph=False)
-def advance(iterator: tf.data.Iterator, steps: tf.Tensor) -> tf.Tensor:
-    def step(done: tf.Tensor) -> tuple:
-        iterator.get_next()
-        return (done + 1,)
-
-    return tf.while_loop(lambda done: done < steps, step, (0,), parallel_iterations=1)[0]
 
 
 def pipelines(path: str, batch_size: int) -> list[tf.data.Dataset]:
@@ -55,16 +45,8 @@ def pipelines(path: str, batch_size: int) -> list[tf.data.Dataset]:
 def main(path: str, *sizes: str) -> None:
     count = sum(tm.verify(path).records.values())  # This also brings it into the page cache.
     for size in map(int, sizes):
-        steps, means = count // size, []
-        for dataset in pipelines(path, size):
-            iterator, times = iter(dataset), []
-            advance(iterator, tf.constant(max(1, steps // 8)))
-            while sum(times) < _LEAST_SECONDS:
-                start = time.perf_counter()
-                advance(iterator, tf.constant(steps))
-                times.append(time.perf_counter() - start)
-            means.append(sum(times) / len(times))
-            del iterator
+        steps = count // size
+        means = [tuned.epoch_seconds(each, steps, _LEAST_SECONDS) for each in pipelines(path, size)]
         print(json.dumps([size, means[0], min(means[1:]), steps * size]))
 
 
