@@ -217,6 +217,8 @@ def test_a_folder_of_archives_is_their_images_and_not_its_table(folder, tmp_path
         "test1.zip/test1/1.png test -"
     )
     assert "notes.md" in converted.notes
+    make(folder, files={"t.csv": "id,label\ncat.0,a\ndog.0,b\n"})
+    assert "2 (notes.md, sampleSubmission.csv)" in convert(folder, labels=folder / "t.csv").notes
 
 
 def test_a_table_is_converted_beside_the_archive_that_it_came_from(folder, tmp_path, convert):

@@ -77,14 +77,13 @@ def _dialect(lines: list[bytes], name: str, delimiter: str | None) -> Dialect:
     return Dialect(best[0])
 
 
-def _above_numbers(rows: list[list[str]]) -> dict[int, str]:
-    """Returns, by place, those cells of the first row that have only numbers and gaps below."""
-    found, others = {}, [row for row in rows[1:] if row != rows[0]]
+def _above_numbers(rows: list[list[str]]) -> Iterator[tuple[int, str]]:
+    """Yields, with its place, each cell of the first row that has only numbers and gaps below."""
+    others = [row for row in rows[1:] if row != rows[0]]
     for place, cell in enumerate(rows[0]):
         below = [row[place] for row in others if row[place].lower() not in MISSING]
         if below and all(map(is_number, below)):
-            found[place] = cell.lower()
-    return found
+            yield place, cell.lower()
 
 
 def _is_header(rows: list[list[str]]) -> bool | None:
@@ -92,13 +91,12 @@ def _is_header(rows: list[list[str]]) -> bool | None:
     first, numbers = rows[0], [cell for cell in rows[0] if is_number(cell)]
     if len(set(numbers)) < len(numbers) or any(map(is_picture_name, first)):
         return False
-    above = _above_numbers(rows)
-    if any(cell not in MISSING and not is_number(cell) for cell in above.values()):
+    if any(cell not in MISSING and not is_number(cell) for _, cell in _above_numbers(rows)):
         return True
     if not numbers:
         others = (zip(first, row, strict=True) for row in rows[1:] if row != first)
         recurs = any(a and a == b for pairs in others for a, b in pairs)
-        return None if recurs or any(place or cell for place, cell in above.items()) else True
+        return None if recurs or any(map(any, _above_numbers(rows))) else True
     if counts_up(numbers) and len(numbers) >= 8:  # pandas numbers unnamed columns.
         return True
     years = len(numbers) > 1 and counts_up(numbers, range(1900, 2100))
@@ -192,11 +190,11 @@ class Table:
         found = _is_header(cells[titles:]) if header is None else header
         # Above data, a row as wide as the others is data too, unless it has words above numbers.
         wide = [i for i in range(titles) if widths[i] >= _usual(widths[titles:])[0]]
-        if wide and not found and 0 not in _above_numbers([cells[0], *cells[titles:]]):
+        if wide and not found and 0 not in dict(_above_numbers([cells[0], *cells[titles:]])):
             titles, found = wide[0], header
         elif wide and header is None and rows.lines[titles] - rows.lines[0] == titles:
             # Above text alone, with no blank line between, nothing tells a title from a row.
-            titles, found = (titles, found) if _above_numbers(cells[titles:]) else (0, None)
+            titles, found = (titles, found) if any(_above_numbers(cells[titles:])) else (0, None)
         if found is None:
             raise self.error(rows.lines[titles], f"this could be a header or data. {_SAY_WHICH}")
         start, top = titles + found, cells[titles]
@@ -204,7 +202,7 @@ class Table:
         if not data:
             raise DataError(f"{self.path} has no rows of data. Check that it is the right file.")
         if header is None and found and not any(map(is_number, data[0])):
-            words = [cell for cell in _above_numbers(data).values() if cell not in MISSING]
+            words = [cell for _, cell in _above_numbers(data) if cell not in MISSING]
             if len(words) > 1:
                 problem = (
                     "this may be a second header. Remove one, or keep it as data with --header."
@@ -219,7 +217,7 @@ class Table:
             if widths[titles] == width - 1 and set(filled) == {width}:
                 self.names.insert(0, "")  # R gives the column of row names no header.
         # In a lone column, the header's word may be a value, and a blank line a missing number.
-        self._keeps_blanks = len(self.names) == 1 and bool(_above_numbers(cells[titles:]))
+        self._keeps_blanks = len(self.names) == 1 and any(_above_numbers(cells[titles:]))
         if found and (len(self.names) > 1 or self._keeps_blanks):
             self._header = rows.texts[titles]
         self._first_line = rows.lines[titles] + 1 if found else rows.lines[titles]

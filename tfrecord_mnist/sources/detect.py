@@ -264,6 +264,8 @@ def _locate(
         content.require_file(path)
     # A folder, glob or split's name also says which shards ought to be there.
     paths = data if kind == "tfrecords" else list(dict.fromkeys(files))
+    table = options.get("labels")
+    files += [storage.absolute(table)] if isinstance(table, str | os.PathLike) else []
     return kind, paths, sorted(set(others) - set(files))
 
 

@@ -1,7 +1,7 @@
 """The classes of a split's examples, and whether the examples arrive grouped by them."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from tfrecord_mnist.store import labels
 _LEAST_STEPS = 5
 # A label column with more values than this holds measurements.
 _MOST_CLASSES = 2**15
+# Gives a split's `sample`, which takes a while if the table is wide.
+Sampled = Callable[[], base.Batch]
 
 
 def _single_values(batch: base.Batch) -> dict[str, list]:
@@ -34,7 +36,7 @@ def _single_values(batch: base.Batch) -> dict[str, list]:
     return found
 
 
-def _sample(split: base.Split) -> base.Batch:
+def sample(split: base.Split) -> base.Batch:
     starts, length = labels.sample_runs(range(len(split)), split.example_bytes)
     runs = max(limits.block_records(split.example_bytes), 4)  # Fewer, of very large examples.
     rows = starts[:: max(len(starts) // runs, 1), None] + np.arange(length)
@@ -68,13 +70,13 @@ def by_feature(split: base.Split, key: str) -> Classes:
     return Classes.of(blocks, None if key in schema.LABEL_KEYS else key)
 
 
-def by_grouped_feature(split: base.Split) -> Classes | None:
+def by_grouped_feature(split: base.Split, sampled: Sampled) -> Classes | None:
     """Returns the classes of the feature with the fewest values by which a table is grouped."""
     if isinstance(split, base.Labelled):  # It has nothing but its labels to be grouped by.
         return None
     sizes = {
         key: len(set(values))
-        for key, values in _single_values(_sample(split)).items()
+        for key, values in _single_values(sampled()).items()
         if key not in schema.IMAGE_SHAPE_KEYS
         and float not in map(type, values)
         and labels.are_grouped(values)
@@ -85,11 +87,11 @@ def by_grouped_feature(split: base.Split) -> Classes | None:
     return classes if classes.grouped else None
 
 
-def sorted_by_label(split: base.Split) -> bool:
+def sorted_by_label(split: base.Split, sampled: Sampled) -> bool:
     """Tells whether a table's rows rise or fall with a label that is a number, such as a price."""
     if isinstance(split, base.Labelled):
         return False
-    batch = _sample(split)
+    batch = sampled()
     if isinstance(batch, base.Framed) and batch.features.keys() & schema.IMAGE_KEYS:
         return False
     values = _single_values(batch)

@@ -80,12 +80,13 @@ def plan_parts(source: base.Source, size: validation.Size, shuffle: bool | None,
         grouped = bool(classes and classes.grouped)
         # Sorted labels of which any repeats are grouped, so only others need a look.
         distinct = classes is None or len(np.unique(classes.codes)) == len(train)
-        in_order = distinct and grouping.sorted_by_label(train)
+        sampled = functools.cache(functools.partial(grouping.sample, train))
+        in_order = distinct and grouping.sorted_by_label(train, sampled)
         if shuffle is None and (grouped or in_order):
             seeds[TRAIN], how = seed, "grouped by class" if grouped else "sorted by its label"
             notes.append(f"The training data was {how}, so it was shuffled with seed {seed}.")
         if classes is None and not in_order and validation.number_of(size, len(train)):
-            classes = grouping.by_grouped_feature(train)
+            classes = grouping.by_grouped_feature(train, sampled)
         if classes and classes.key:
             notes.append(
                 f"The rows are grouped by {classes.key!r}, so the validation split takes a share "
