@@ -48,7 +48,11 @@ def _advance(iterator: tf.data.Iterator, steps: tf.Tensor) -> tf.Tensor:
 def epoch_seconds(endless: tf.data.Dataset, steps: int, least_seconds: float) -> float:
     """Returns the mean time of whole epochs from an iterator that has started, as in a long run."""
     iterator, times = iter(endless), []
-    _advance(iterator, tf.constant(max(1, steps // 8)))
+    # A short epoch runs once untimed, which fills any cache.
+    start = time.perf_counter()
+    _advance(iterator, tf.constant(part := max(1, steps // 8)))
+    if time.perf_counter() - start < least_seconds:
+        _advance(iterator, tf.constant(steps - part))
     while sum(times) < least_seconds:
         start = time.perf_counter()
         _advance(iterator, tf.constant(steps))
