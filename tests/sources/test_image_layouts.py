@@ -584,3 +584,13 @@ def test_rotated_boxes_take_one_command_and_one_call(folder, tmp_path):
     assert (pixels.shape, found.shape) == ((4, 6, 4, 1), (4, 20, 6))
     assert found.numpy()[..., 0].sum(axis=1).tolist() == [0, 1, 2, 3]
     assert_array_equal(next(iter(tm.Loader(path, 4, shuffle=False, label_key="boxes")))[1], found)
+
+
+def test_an_angle_in_degrees_does_not_make_boxes_in_fractions_pixels(path):
+    boxes = np.float32([[3, 0.5, 0.5, 30, 0.2, 0.1]])
+    rows = [{"image": np.zeros((side, side, 3), np.uint8), "boxes": boxes} for side in (8, 12)]
+    tm.write_features(path, rows, pad_to={"boxes": 20})
+
+    [(images, targets)] = tm.Loader(path, label_key="boxes", image_size=6)
+
+    assert images.shape == (2, 6, 6, 3) and (targets[:, 0] == boxes).all()

@@ -133,8 +133,9 @@ def _as_mask(key: str, feature: schema.Feature, value: Any, size: tuple[int, ...
 
 
 def _in_fractions(feature: schema.Feature, sample: list) -> bool:
-    after_class = int(feature.shape[-1:] in ((5,), (6,)))
-    places = (np.atleast_1d(each)[..., after_class:] for each in sample)
+    # Five numbers begin with the class. Six also have an angle, after the centre.
+    columns = {(5,): [1, 2, 3, 4], (6,): [1, 2, 4, 5]}.get(feature.shape[-1:], slice(None))
+    places = (np.atleast_1d(each)[..., columns] for each in sample)
     return feature.kind == "float" and all(not (each > _MOST_FRACTION).any() for each in places)
 
 
