@@ -156,7 +156,8 @@ class InHands(Buffer):
                     kept.append(store.put(slots, into, each))
             return tuple(kept), self._mixed(tuple(left), count, out, key // 3, 1)
 
-        return epochs.prefetch(_STEPS_AHEAD).scan(tuple(s.empty for s in stores), plain(step))
+        empty = tuple(store.empty for store in stores)
+        return epochs.prefetch(_STEPS_AHEAD).scan(empty, plain(step)).prefetch(1)
 
 
 def for_plan(plan: Plan, *, of_numbers: bool) -> Buffer:

@@ -58,7 +58,7 @@ def batches(
         drawn, size * per_call, drop_remainder=only_full and per_call == 1
     )
     values = origin.values(chunks, finish, min(limits.cores(), _MOST_CHUNKS_AT_ONCE))
-    return then(values).rebatch(size, only_full) if per_call > 1 else then(values)
+    return then(values).rebatch(size, only_full) if per_call > 1 else then(values).prefetch(2)
 
 
 def _piece_order(plan: Plan, key: Any) -> tf.Tensor:
