@@ -46,13 +46,18 @@ class Files:
 
     def __init__(self, plan: Plan, parse: Parse | None = None, *, framed: bool = False) -> None:
         self._plan, self._parse, self._reader = plan, parse, Reader(plan, framed=framed)
-        self.threads = min(plan.request.read_threads, plan.readers) if plan.readers > 1 else None
+        # Large records from several threads fragment the heap, which costs more than they gain.
+        plain_files = not any(shard.entry.compression for shard in plan.shards.shards)
+        alone = plan.readers == 1 or (plan.shards.local and plain_files and not plan.in_blocks)
+        self.threads = None if alone else min(plan.request.read_threads, plan.readers)
 
     def read(self, piece: tf.Tensor) -> Dataset:
         blocks = self._reader(piece)
         return blocks.rebatch(self._plan.turn) if self._plan.turn else blocks
 
     def parse(self, turns: Dataset) -> Dataset:
+        if self._reader.checks_later:
+            turns = turns.map(plain(self._reader.check_plain), _PARSERS, deterministic=True)
         if self._parse:
             return turns.map(plain(self._parse), _PARSERS, deterministic=True)
         return turns.map(plain(ops.copied)) if self._plan.turn else turns

@@ -19,6 +19,8 @@ USUAL_MIN_AFTER_DEQUEUE = 10_000
 _SMALL_RECORD_BYTES = 4608
 # A set that is grouped by class, and too large to hold, is read at so many places at once.
 _PLACES_AT_ONCE = 64
+# A buffer that was lowered to its budget holds runs from so many places.
+_RUNS_IN_BUFFER = 256
 # A reader's turn costs as much as some dozens of small records.
 _SHORTEST_TURN = 64
 
@@ -169,7 +171,9 @@ def make_plan(
         readers = max(readers, _PLACES_AT_ONCE)
 
     blocks = pieces.blocks_of(shards, share.rows)
-    wanted = count if scattered else _PLACES_AT_ONCE if request.dynamic_sharding else 1
+    wanted = _PLACES_AT_ONCE if request.dynamic_sharding else 1
+    if scattered:
+        wanted = count if grouped else max(_RUNS_IN_BUFFER * count // capacity, _RUNS_IN_BUFFER)
     cut = pieces.cut(shards, share.rows, blocks, wanted)
     if grouped and scattered and request.min_after_dequeue is None:
         _refuse_if_unmixable(shards, cut, capacity)

@@ -4,6 +4,7 @@ There are two routes, which give the same records. The fast one takes a block's 
 It cannot seek, so its plain twin, TensorFlow's record reader, serves the rest.
 """
 
+import functools
 import os
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -216,28 +217,31 @@ class Reader:
         counts = tf.concat([counts, [1]], 0)
         # Large records are moved into their block singly, since cutting a batch would copy them.
         blocks = records.batch(counts[0] if self._plan.in_blocks else 1).rebatch(counts)
-        blocks = _numbered(first, stop, blocks, np.empty(0, object))
+        found = _numbered(first, stop, blocks, np.empty(0, object))
+        return Dataset.zip(Dataset.from_tensors(piece).repeat(), found)
 
-        def checked(block: tf.Tensor, found: tuple) -> tuple:
-            data, expected = (
-                tf.strings.reduce_join(records := found[1]),
-                self._block.payloads(block),
-            )
-            valid = tf.equal(tf.size(records, tf.int64), self._block.records(block))
-            valid &= tf.equal(found[0], block)
-            valid &= tf.equal(expected, 0) | tf.equal(_fingerprint(data), expected)
-            if self._framed:
-                payloads = tf.io.decode_raw(self._checked(piece, valid, data), tf.uint8)
-                payloads = tf.reshape(payloads, [-1, (self._record_bytes or 0) - FRAME_BYTES])
-                records = tf.pad(payloads, [[0, 0], [HEADER_BYTES, FOOTER_BYTES]])
-            else:
-                records = self._checked(piece, valid, records)
-            # A part of a batch shares its memory, which `rebatch` logs as an error.
-            if self._all_wanted and (self._framed or not self._plan.in_blocks):
-                return (records,)
-            return (self._wanted(piece, block, records),)
+    def check_plain(self, piece: tf.Tensor, numbered: tuple) -> tuple[tf.Tensor]:
+        """Returns the records that the plain route found for a block, if they are right."""
+        block, (number, records) = numbered
+        data, expected = tf.strings.reduce_join(records), self._block.payloads(block)
+        valid = tf.equal(tf.size(records, tf.int64), self._block.records(block))
+        valid &= tf.equal(number, block)
+        valid &= tf.equal(expected, 0) | tf.equal(_fingerprint(data), expected)
+        if self._framed:
+            payloads = tf.io.decode_raw(self._checked(piece, valid, data), tf.uint8)
+            payloads = tf.reshape(payloads, [-1, (self._record_bytes or 0) - FRAME_BYTES])
+            records = tf.pad(payloads, [[0, 0], [HEADER_BYTES, FOOTER_BYTES]])
+        else:
+            records = self._checked(piece, valid, records)
+        # A part of a batch shares its memory, which `rebatch` logs as an error.
+        if self._all_wanted and (self._framed or not self._plan.in_blocks):
+            return (records,)
+        return (self._wanted(piece, block, records),)
 
-        return blocks.prefetch(1).map(plain(checked))
+    @property
+    def checks_later(self) -> bool:
+        """Whether the caller is to apply `check_plain`, which frees the reader's thread of it."""
+        return self._all_wanted and not (self._any_fast or self._plan.turn)
 
     def _if_manifest_unchanged(self, piece: tf.Tensor) -> tf.Tensor:
         """Stands in for the fingerprints that an older manifest lacks."""
@@ -251,9 +255,12 @@ class Reader:
 
     def __call__(self, piece: tf.Tensor) -> Dataset:
         piece = self._if_manifest_unchanged(piece) if self._any_old else piece
-        blocks = self._fast(piece) if self._any_fast else self._plain(piece)
-        if self._any_fast and self._any_plain:
-            blocks = blocks.concatenate(self._plain(piece))
+        if self.checks_later:
+            return self._plain(piece)
+        routes = [self._fast(piece)] if self._any_fast else []
+        if self._any_plain:
+            routes.append(self._plain(piece).map(plain(self.check_plain)))
+        blocks = functools.reduce(Dataset.concatenate, routes)
         return blocks if self._all_wanted else blocks.filter(plain(lambda b: tf.size(b) > 0))
 
 
