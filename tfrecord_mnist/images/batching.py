@@ -38,6 +38,8 @@ def _mask(target: Target, value: Any, own: Shape) -> np.ndarray:
         mask = mask.reshape(own[:2])
     if mask.shape[2:] != target.channels or not np.can_cast(mask.dtype, target.dtype):
         raise ValueError(f"its {target.key!r} differs from others in depth or bits")
+    if masks.is_sideways(mask.shape, own):
+        raise ValueError(f"its {target.key!r} {masks.SIDEWAYS}")
     return mask
 
 

@@ -136,6 +136,13 @@ def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
 
 
+def palette_indices(data: bytes) -> np.ndarray:
+    """Returns the upright `[height, width]` places in its palette of a sound file's pixels."""
+    image = _open(data)
+    image.load()  # EXIF may follow the pixels.
+    return _upright(np.asarray(image), _orientation(image))
+
+
 def _is_grey(image: Image.Image) -> bool:
     if image.mode in ("P", "PA"):
         palette = image.getpalette() or []

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from tfrecord_mnist.errors import DataError, flag, none_or
+from tfrecord_mnist.format.schema import IMAGE_SHAPE_KEYS
 from tfrecord_mnist.images import codec
 from tfrecord_mnist.images.examining import Sample, find_image_key, image_layout, sampler
 from tfrecord_mnist.images.shapes import ImageSize, Shape, parse_size
@@ -23,7 +24,7 @@ from tfrecord_mnist.store.tables import load_table, unclear
 
 def _sizes(layout: Layout, sample: Sample) -> list[tuple[int, ...]]:
     """Returns the height and width of the sample's images."""
-    found = sample([layout.image_key, *layout.size_keys])
+    found = sample(layout.image_keys)
     rows = zip(*found.values(), strict=True)
     images = (layout.image(dict(zip(found, row, strict=True))) for row in rows)
     return [
@@ -51,7 +52,14 @@ def find_layout(
     image_key = find_image_key(shards, image_key, target_keys, sample)
     layout = image_layout(shards, image_key, sample, asked, planar)
     targets = find_targets(shards, label_key, image_key, sample, lambda: _sizes(layout, sample))
-    return dataclasses.replace(layout, targets=targets, as_dict=isinstance(label_key, list | tuple))
+    first, _, last = layout.stored_shape or (0, 0, 0)
+    named = layout.size_keys or shards.survey.features[image_key].shape_from == IMAGE_SHAPE_KEYS
+    return dataclasses.replace(
+        layout,
+        maybe_planar=planar is None and not named and first in (1, 3) and last > 4,
+        targets=targets,
+        as_dict=isinstance(label_key, list | tuple),
+    )
 
 
 def output_shape(
@@ -78,6 +86,12 @@ def output_shape(
     # Beyond the sample, image files that state no size may have any.
     stored = () if layout.encoded and not layout.size_keys else layout.stored_shape or ()
     resizes = any(each and each[:2] != stored[:2] for each in (asked, parse_size(transform.size)))
+    if layout.maybe_planar and not layout.planar and (resizes or transform != Transform()):
+        raise unclear(
+            shards,
+            f"images of shape {stored} seem to have their channels first. Pass planar=True if "
+            "they do, or else planar=False.",
+        )
     check_boxes(layout.targets, transform, resizes)
     return size[0], size[1], depth
 

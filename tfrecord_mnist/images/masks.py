@@ -1,19 +1,19 @@
 """Masks: a value for each pixel of an image, which no step may blend with its neighbours'."""
 
-import io
-
 import numpy as np
-from PIL import Image
 
 from tfrecord_mnist.format import schema
 from tfrecord_mnist.images import codec
 
 _BITS, _COLOUR_TYPE, _PALETTE = 24, 25, 3  # The first two are places in a PNG file.
+SIDEWAYS = (
+    "has its image's height and width swapped, as when only the image has an EXIF rotation. Turn "
+    "the mask upright too, or leave the record out with subset"
+)
 
 
-def is_plain(data: bytes) -> bool:
-    """Tells whether a file is a PNG whose values are what any decoder gives."""
-    return data.startswith(schema.PNG_START) and data[_BITS] >= 8 and data[_COLOUR_TYPE] != _PALETTE
+def is_sideways(shape: tuple[int, ...], image_shape: tuple[int, ...]) -> bool:
+    return shape[:2] != image_shape[:2] and shape[:2] == image_shape[1::-1]
 
 
 def decode(data: bytes, name: str) -> np.ndarray:
@@ -24,7 +24,7 @@ def decode(data: bytes, name: str) -> np.ndarray:
     picture = codec.decode(data, name)
     if data.startswith(schema.PNG_START):
         if data[_COLOUR_TYPE] == _PALETTE:
-            return np.asarray(Image.open(io.BytesIO(data), formats=["PNG"]))
+            return codec.palette_indices(data)
         if data[_BITS] < 8:
             return picture.pixels[..., 0] // (255 // (2 ** data[_BITS] - 1))
     return picture.pixels[..., 0] if picture.shape[2] == 1 else picture.pixels[..., :3]

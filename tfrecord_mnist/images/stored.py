@@ -35,6 +35,7 @@ class Layout:
             leaves flat have the height and width in `size_keys`, or else `stored_shape`.
         floats: Whether those are given out as float32, unscaled. If neither this nor `deep` holds,
             they are grey levels, and one outside 0 to 255 is an error.
+        maybe_planar: Whether an array's shape suggests planes, and the caller did not say.
         targets: What comes with each image. With none, that is the label -1.
         as_dict: Whether the targets come as a dict by key. If not, there is at most one.
     """
@@ -49,6 +50,7 @@ class Layout:
     deep: bool = False
     packing: Packing | None = None
     floats: bool = False
+    maybe_planar: bool = False
     targets: tuple[Target, ...] = ()
     as_dict: bool = False
 
@@ -63,10 +65,14 @@ class Layout:
         return "float32" if self.floats else "uint16" if self.deep else "uint8"
 
     @property
+    def image_keys(self) -> list[str]:
+        """The features that `image` needs. One key with a whole shape is a part of its array."""
+        return [self.image_key, *(self.size_keys if len(self.size_keys) > 1 else ())]
+
+    @property
     def keys(self) -> list[str]:
         """All that the image and the targets take to read."""
-        keys = [self.image_key, *self.size_keys, *(each.key for each in self.targets)]
-        return list(dict.fromkeys(keys))
+        return list(dict.fromkeys([*self.image_keys, *(each.key for each in self.targets)]))
 
     def image(self, example: dict[str, Any]) -> np.ndarray | bytes:
         """Returns a `Records` example's `[height, width, depth]` pixels, or its image file."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -53,15 +53,13 @@ class Target:
     Attributes:
         key: The feature's name.
         feature: How it is stored.
-        kind: As above. Landmarks count as boxes.
+        kind: As above. Landmarks, and masks with their channels first, count as boxes.
         numbers: For a name, the label of each class name.
         fractions: For boxes, whether they are in fractions of the image, and not in pixels.
         dtype: For a mask, of its values, which are never scaled.
         channels: For a mask, () if each pixel has one value and no axis for it; else `(depth,)`.
         packing: For a mask, how its numbers are stored; None for image files. Flat numbers have
             their image's height and width.
-        plain: For mask files, whether a sample has only PNG files of 8 or 16 bits without a
-            palette. Others need `masks.decode`, since their values are not their colours.
     """
 
     key: str
@@ -72,7 +70,6 @@ class Target:
     dtype: str = ""
     channels: tuple[int, ...] = ()
     packing: Packing | None = None
-    plain: bool = False
 
     @property
     def is_label(self) -> bool:
@@ -116,8 +113,7 @@ def _as_mask(key: str, feature: schema.Feature, value: Any, size: tuple[int, ...
         return None
     if packing is None and codec.file_shape(value):
         found = masks.decode(value, f"A value of {key!r}")
-        dtype, plain = found.dtype.name, masks.is_plain(value)
-        return Target(key, feature, "mask", dtype=dtype, channels=found.shape[2:], plain=plain)
+        return Target(key, feature, "mask", dtype=found.dtype.name, channels=found.shape[2:])
     packing = packing or Packing("bytes", "uint8")
     shape = np.shape(packing.unpack(value))
     flat = shape == (size[0] * size[1],)
@@ -132,9 +128,19 @@ def _as_mask(key: str, feature: schema.Feature, value: Any, size: tuple[int, ...
     return Target(key, feature, "mask", dtype=packing.dtype, channels=shape[2:], packing=packing)
 
 
+def _is_stack(key: str, feature: schema.Feature, value: Any, size: tuple[int, ...]) -> bool:
+    """Tells whether a value is `[count, height, width]` masks, for an image of that size."""
+    packing = None if feature.sequence else stated_packing(feature, value)
+    shape: tuple[int, ...] = np.shape(packing.unpack(value)) if packing else ()
+    if len(shape) != 3 or shape[:2] == size:
+        return False
+    return shape[1:] == size or (named_as_mask(key) and shape[0] < min(shape[1:]))
+
+
 def _in_fractions(feature: schema.Feature, sample: list) -> bool:
     # Five numbers begin with the class. Six also have an angle, after the centre.
-    columns = {(5,): [1, 2, 3, 4], (6,): [1, 2, 4, 5]}.get(feature.shape[-1:], slice(None))
+    known: dict[tuple, list[int]] = {(5,): [1, 2, 3, 4], (6,): [1, 2, 4, 5]}
+    columns = known.get(feature.shape[-1:], slice(None))
     places = (np.atleast_1d(each)[..., columns] for each in sample)
     return feature.kind == "float" and all(not (each > _MOST_FRACTION).any() for each in places)
 
@@ -168,12 +174,12 @@ def _describe(shards: ShardSet, key: str, sample: list, sizes: list[tuple[int, .
     sample = [each for each, _ in present]
     if _is_boxes(key, feature):
         return Target(key, feature, "boxes", fractions=_in_fractions(feature, sample))
+    if any(_is_stack(key, feature, *each) for each in present):
+        return Target(key, feature, "boxes")
     found = [_as_mask(key, feature, *each) for each in present if not feature.sequence]
     if found and all(found):
-        # The deepest values cover the others, and one file with a palette speaks for all.
-        widest = max(filter(None, found), key=lambda each: np.dtype(each.dtype).itemsize)
-        plain = all(each and each.plain for each in found)
-        return replace(widest, plain=plain)
+        # The deepest values cover the others.
+        return max(filter(None, found), key=lambda each: np.dtype(each.dtype).itemsize)
     if feature.numeric:
         return Target(key, feature, "numbers")
     names = {name: label for label, name in shards.class_names.items()}
@@ -281,10 +287,10 @@ def check_boxes(targets: Sequence[Target], transform: Transform, resizes: bool) 
     """
     stretches = transform.size is None or transform.fit == "stretch" or not resizes
     for target in (each for each in targets if each.kind == "boxes"):
-        own = "Records(files, decode=True) gives images and boxes to transform together."
+        own = "Records(files, decode=True) gives images and targets to transform together."
         if resizes and not target.fractions:
             raise ValueError(
-                f"{target.key!r} holds places in pixels, which resizing would make wrong. {own}"
+                f"{target.key!r} comes as stored, in pixels, so resizing would make it wrong. {own}"
             )
         if transform.crops or transform.moves or not stretches:
             raise ValueError(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import tensorflow as tf
+from numpy.typing import DTypeLike
 
 from tfrecord_mnist.errors import none_or
 from tfrecord_mnist.images import layout as layouts
@@ -124,7 +125,7 @@ def input_fn(
     start_step: int | None = None,
     input_context: tf.distribute.InputContext | None = None,
     preload: Preload = "auto",
-    dtype: Any = tf.float32,
+    dtype: tf.DType | DTypeLike = tf.float32,
     image_size: ImageSize = None,
     transform: Transform | None = None,
     preprocess: Callable[[tf.Tensor, Any], Any] | None = None,

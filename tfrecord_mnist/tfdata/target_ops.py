@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfrecord_mnist.format import schema
 from tfrecord_mnist.format.schema import Feature
+from tfrecord_mnist.images.masks import SIDEWAYS
 from tfrecord_mnist.images.packing import Packing
 from tfrecord_mnist.images.targets import UNLABELLED, Target
 from tfrecord_mnist.tfdata import byte_ops, parsing
@@ -151,8 +152,12 @@ class Targets:
         """Returns a mask as stored, with an axis for depth, given its image's height and width."""
         value = stored_value(record, self.features, target.key)
         if target.packing is None:
-            return _mask_file(value, target)
-        return as_image(unpacked(value, target.packing), size)
+            mask = _mask_file(value, target)
+        else:
+            mask = as_image(unpacked(value, target.packing), size)
+        own = tf.shape(mask)[:2]
+        sideways = tf.reduce_all(tf.not_equal(own, size) & tf.equal(own, size[::-1]))
+        return asserted(~sideways, [f"A record's {target.key!r} {SIDEWAYS}."], mask)
 
     def finished(self, images: tf.Tensor, *columns: tf.Tensor) -> tuple[tf.Tensor, Any]:
         """Returns a batch of rows as images and their targets."""
