@@ -94,9 +94,8 @@ class Scorer:
             return tf.reduce_sum(tf.cast(flags, tf.int64), axis=1)
 
         self._count = tf.function(
-            lambda batch: strategy.reduce("SUM", strategy.run(count, batch), axis=None),
-            input_signature=[self._batches.element_spec],
-        )
+            lambda batch: strategy.reduce("SUM", strategy.run(count, batch), axis=None)
+        ).get_concrete_function(self._batches.element_spec)
 
     def __call__(self) -> Score:
         with explained(self._shards):

@@ -127,9 +127,9 @@ def predict(
     network, class_names = load_model(model)
     height, width, depth = image_shape(network.input_shape[1:])
     shape, size = (height, width, depth), evaluate.batch_size(network)
-    classify = tf.function(
-        lambda images: evaluate.probabilities(network, images), reduce_retracing=True
-    )
+    # Unless it is made concrete, TensorFlow warns of retracing from a program's fifth call on.
+    function = tf.function(lambda images: evaluate.probabilities(network, images))
+    classify = function.get_concrete_function(tf.TensorSpec([None, *shape]))
     batches: list[Iterator[_Named]] = []
     for are_records, run in itertools.groupby(meant, key=lambda each: each[1] is None):
         if are_records:
