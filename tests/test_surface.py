@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import typing
 from pathlib import Path
 from typing import get_args
 
@@ -98,3 +99,8 @@ def test_windows_is_told_to_use_wsl(use, line):
     result = run_command("python", "-c", f"import logging, os, sys, numpy; {windows}; {use}")
 
     assert result.returncode == 1 and "WSL" in result.stderr.splitlines()[line]
+
+
+@pytest.mark.parametrize("name", ["evaluate", "predict", "input_fn", "convert"])
+def test_type_hints_can_be_read_at_run_time(name):
+    assert "return" in typing.get_type_hints(getattr(tm, name))

@@ -31,7 +31,7 @@ class _Trained(Protocol):
 
 
 # A .keras file, a directory that holds model.keras, a network, or what `train` returns.
-ModelLike: TypeAlias = "storage.PathLike | keras.Model | _Trained"
+ModelLike: TypeAlias = storage.PathLike | keras.Model | _Trained
 
 
 def model_path(path: storage.PathLike) -> str:
