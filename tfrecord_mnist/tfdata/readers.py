@@ -210,8 +210,7 @@ class Reader:
         variant = tf.raw_ops.TFRecordDatasetV2(
             filenames=self._shard.path(shard),
             compression_type=self._shard.compression(shard),
-            # It logs any size but -1, which stands for the same 256 KiB.
-            buffer_size=-1 if self._plan.shards.local else self._buffer_bytes,
+            buffer_size=self._buffer_bytes,
             byte_offsets=self._block.offsets(tf.minimum(first, stop - 1)),
         )
         records = _strings(variant)
