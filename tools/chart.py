@@ -1,4 +1,4 @@
-"""Draws docs/ratios.svg from the tables in docs/performance.md, up to the heading "Other data"."""
+"""Draws docs/ratios.svg from the tables in docs/performance.md."""
 
 import html
 import math
@@ -7,14 +7,14 @@ from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
 ROW = re.compile(r"^\| (.+?) \| (.+?) \|.*\*\*([\d.]+)x\*\*", re.MULTILINE)
-WIDTH, EVEN, PER_DOUBLING, LINE = 1080, 700, 50, 20
+WIDTH, EVEN, PER_DOUBLING, LINE = 1200, 880, 50, 20
 
 
 def main() -> None:
-    rows = ROW.findall((DOCS / "performance.md").read_text().split("## Other data")[0])
+    rows = ROW.findall((DOCS / "performance.md").read_text())
     height = LINE * (len(rows) + 2)
     parts = [f'<rect width="{WIDTH}" height="{height}" fill="white"/>']
-    for power in range(-1, 7):
+    for power in range(-3, 6):
         x, shade = EVEN + PER_DOUBLING * power, "#ddd" if power else "#333"
         parts.append(f'<path d="M{x} {LINE}V{height}" stroke="{shade}"/>')
         parts.append(f'<text x="{x}" y="14" text-anchor="middle">{2**power:g}x</text>')
