@@ -27,14 +27,14 @@ Kind = Literal["duplicates", "conflicts", "overlap", "grouped", "shapes"]
 
 @dataclass(frozen=True)
 class Finding:
-    """One result of the audit. Each group of equal images is one finding.
+    """One result of the audit in `inspect`. Each group of equal images is one finding.
 
     Attributes:
-        kind: What was found.
-        paths: The split; for an overlap, the split of each of `records`.
+        kind: One of "duplicates", "conflicts", "overlap", "grouped" and "shapes".
+        paths: The split's path. For an overlap, the path of each record's split.
         count: How many records it concerns.
         records: The numbers of all members of a group; for shapes, of one example.
-        text: The same as a sentence.
+        text: The finding, as a sentence.
         filenames: For each of `records`, the file that it was made from, or None.
     """
 

@@ -93,8 +93,8 @@ def _index_folder(folder: str, splits: list[finding.Selection]) -> list[Indexed]
 def index(files: finding.Files) -> list[Indexed]:
     """Checks TFRecord files and writes a manifest and index beside them, changing none of them.
 
-    They then open at once, and a missing, cut or exchanged shard is noticed. A manifest that
-    matches the files is kept, and its index is rebuilt if need be. One of an older format version
+    They then open at once, and a missing, truncated or swapped shard is noticed. A manifest that
+    matches the files is kept, and its index is rebuilt if necessary. One of an older format version
     is upgraded, and keeps its class names, dtypes and shapes.
 
     Args:

@@ -30,7 +30,14 @@ _USUAL_IMAGE_SIZE = 224
 
 @dataclass(frozen=True)
 class ShardReport:
-    """One file of a split: its compression, if any, and its size in records and bytes."""
+    """What `inspect` found out about one file of a split.
+
+    Attributes:
+        path: The file's path.
+        compression: "gzip", "zlib" or None.
+        records: The number of its records.
+        file_bytes: Its size on disk.
+    """
 
     path: str
     compression: str | None
@@ -40,7 +47,15 @@ class ShardReport:
 
 @dataclass(frozen=True)
 class FeatureReport:
-    """A feature's list `kind`, `dtype` and `shape`, and how many records it is `present` in."""
+    """What `inspect` found out about one feature of a split.
+
+    Attributes:
+        kind: The kind of `tf.train.Feature` list that stores it.
+        dtype: The dtype that the readers give it.
+        shape: Its shape in one record, with None for a size that varies.
+        sequence: Whether it is a feature list of a SequenceExample.
+        present: The number of records that have it.
+    """
 
     kind: str
     dtype: str
@@ -51,19 +66,20 @@ class FeatureReport:
 
 @dataclass(frozen=True)
 class SplitReport:
-    """One split, or the shards that were asked for from it.
+    """What `inspect` found out about one split, or about those of its shards that were named.
 
     Attributes:
-        path: Of the split.
-        records: How many there are.
-        has_manifest: If not, shapes and dtypes are only what the records themselves say.
+        path: The split's path.
+        records: The number of records.
+        has_manifest: Whether it has a manifest. If not, shapes and dtypes are inferred.
         examples: Whether all records are Examples or SequenceExamples.
-        shards: In order.
-        features: By key.
-        first_records: Each value as a short text. A record that is no Example has the key "".
+        shards: A `ShardReport` for each file, in order.
+        features: A `FeatureReport` for each feature, by key.
+        first_records: The first records, with each value as a short text. A record that is not an
+            Example has the one key "".
         label_key: The feature that `labels` counts, if there is one.
-        labels: How often each occurs.
-        class_names: By label.
+        labels: The number of records with each label.
+        class_names: The name of each class, by label.
         code: A few lines of Python that read the files.
     """
 
@@ -82,7 +98,13 @@ class SplitReport:
 
 @dataclass(frozen=True)
 class Inspection:
-    """A report on each split; and, if they were asked for, the audit and the preview's path."""
+    """The result of `inspect`.
+
+    Attributes:
+        splits: A `SplitReport` for each split.
+        audit: Each `Finding` of the audit, or None if there was no audit.
+        preview: The path of the picture, or None if none was drawn.
+    """
 
     splits: list[SplitReport]
     audit: list[Finding] | None
@@ -254,11 +276,11 @@ def inspect(
         audit: Whether to read everything and look for duplicates, overlap between the splits,
             labels grouped by class and odd shapes.
         preview: A path ending in .png, at which to draw the first images with their labels.
-        transform: Draws its results there instead, before `mean` and `std`.
+        transform: Applied to the images of the preview, without its `mean` and `std`.
         image_key: The feature that holds the image, if not a usual one.
-        label_key: The target. One integer per record is charted.
+        label_key: The feature that holds the target. Integer labels are counted.
         image_size: The shape of raw pixels that do not state their own.
-        planar: Whether those are stored channel by channel.
+        planar: Whether raw pixels are stored channel by channel.
 
     Returns:
         A report on each split, with the audit's findings and the preview's path if asked for.

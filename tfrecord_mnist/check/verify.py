@@ -52,8 +52,8 @@ class Verification:
     Attributes:
         records: The number of intact records in each file, by path.
         problems: Everything that is wrong, in the order of the files.
-        without_manifest: The files that have no manifest. A cut exactly between two of their
-            records would not show.
+        without_manifest: The files that have no manifest. If one was truncated exactly between
+            two records, that cannot be detected.
         notes: Sentences about valid files that may still cause trouble.
     """
 
@@ -190,7 +190,7 @@ def verify(files: finding.Files, *, progress: Progress | None = None) -> Verific
 
     Args:
         files: A path, a split's name, a glob, a folder, or a list of them.
-        progress: Is called now and then with the number of bytes checked so far, and their total.
+        progress: Called now and then with the number of bytes checked so far, and their total.
 
     Returns:
         The problems, and the number of intact records in each file. `ok` tells whether all is well.

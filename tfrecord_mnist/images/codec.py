@@ -137,7 +137,7 @@ def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def palette_indices(data: bytes) -> np.ndarray:
-    """Returns the upright `[height, width]` places in its palette of a sound file's pixels."""
+    """Returns the upright `[height, width]` places in its palette of a valid file's pixels."""
     image = _open(data)
     image.load()  # EXIF may follow the pixels.
     return _upright(np.asarray(image), _orientation(image))

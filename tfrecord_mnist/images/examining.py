@@ -51,7 +51,7 @@ def sampler(shards: ShardSet) -> Sample:
 
 
 def is_file(data: bytes) -> bool:
-    """Tells whether some bytes are an image file, sound or not."""
+    """Tells whether some bytes are an image file, valid or not."""
     return data.startswith((schema.PNG_START, schema.JPEG_START)) or bool(codec.file_shape(data))
 
 

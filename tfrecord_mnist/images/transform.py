@@ -60,7 +60,7 @@ class Transform:
     The steps run in the order of these arguments, except that the shift follows zoom and rotation.
     Every random amount is uniform, and each example draws its own, anew in each epoch.
 
-    Attributes:
+    Args:
         size: A side or `(height, width)`. None keeps the stored size.
         fit: For an image of other proportions: "crop" its centre, "pad" it with zeros, or
             "stretch" it.
@@ -69,13 +69,14 @@ class Transform:
         random_crop: The least and the most of the area to keep, such as `(0.08, 1.0)`. The part
             lies anywhere, and has from 3/4 to 4/3 of the proportions of `size`.
         flip: Whether to mirror left to right, half of the time.
-        shift: Up to so many whole pixels each way. Zeros come in.
-        rotate: Up to so many degrees each way, about the centre. Zeros come in.
+        shift: Moves by up to this many whole pixels each way, and fills the edges with zeros.
+        rotate: Rotates by up to this many degrees each way, and fills the corners with zeros.
         zoom: Scales by a factor from `1 - zoom` to `1 + zoom`, about the centre.
         brightness: Multiplies by a factor from `1 - brightness` to `1 + brightness`.
-        contrast: Likewise multiplies each value's distance from the image's mean.
+        contrast: Multiplies each value's distance from the image's mean, by a factor from
+            `1 - contrast` to `1 + contrast`.
         mean: Subtracted last, on the scale 0 to 1. One number, or one for each channel.
-        std: Divides what is left.
+        std: Divides the result. One number, or one for each channel.
     """
 
     size: int | Sequence[int] | None = None

@@ -21,7 +21,13 @@ _log = logging.getLogger("tfrecord_mnist")
 
 
 class DataSet:
-    """One split. `images` and `labels` stay in their written order."""
+    """One split from `read_data_sets`, held in memory.
+
+    Attributes:
+        images: All its images, in their written order.
+        labels: Their labels.
+        epochs_completed: How many epochs `next_batch` has finished.
+    """
 
     def __init__(self, images: np.ndarray, labels: np.ndarray, seed: int) -> None:
         self.images, self.labels = images, labels
@@ -32,6 +38,7 @@ class DataSet:
 
     @property
     def num_examples(self) -> int:
+        """The number of examples in the split."""
         return len(self.images)
 
     def next_batch(self, batch_size: int, shuffle: bool = True) -> _Arrays:
@@ -59,7 +66,7 @@ class DataSet:
 
 
 class DataSets(NamedTuple):
-    """The three splits that `read_data_sets` returns."""
+    """The result of `read_data_sets`: a `DataSet` each as `train`, `validation` and `test`."""
 
     train: DataSet
     validation: DataSet

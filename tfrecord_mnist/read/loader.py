@@ -70,9 +70,9 @@ class Loader:
         transform: How to crop, resize, augment and normalise each image.
         shuffle: Whether each epoch is a new shuffle of the whole set.
         num_epochs: How many epochs one pass has. None never ends, and has no `len()`.
-        seed: Fixes the orders and the draws. None is 0.
+        seed: Fixes the shuffled orders and the random transforms. None is 0.
         drop_remainder: Whether to drop a short last batch.
-        subset: The records to keep to: a slice, or their numbers, which may repeat.
+        subset: The records to read: a slice, a bool for each, or their numbers, which may repeat.
         start_step: The batch at which the first loop begins, counted on through the passes.
         worker: `(rank, world)`: gives this process its even slice of every batch. All take the
             same number of steps, and no slice is empty: where the last batch would have fewer
@@ -80,7 +80,7 @@ class Loader:
         channels_first: Whether images are `[batch, depth, height, width]`, as PyTorch wants them,
             or `[batch, height, width, depth]`.
         dtype: float32 for pixels from 0 to 1, or uint8 for them as stored.
-        threads: How many work at once. None is one for each core.
+        threads: How many threads read and decode. None is one for each core.
         preload: Whether to keep the records in memory. "auto" does for local sets of up to
             512 MiB. The batches are the same either way.
         image_size: A side, `(height, width)` or `(height, width, depth)` to stretch each image to,
@@ -188,7 +188,7 @@ class Loader:
         """Makes the next loop go on from a `state_dict`, with any batch size or number of workers.
 
         Raises:
-            ValueError: It is no such dict, or comes from another seed or number of records.
+            ValueError: It is not such a dict, or comes from another seed or number of records.
         """
         if not isinstance(state, Mapping) or set(state) != set(_STATE_KEYS):
             raise ValueError(f"state must be what Loader.state_dict returned, not {state!r:.200}.")

@@ -215,7 +215,8 @@ class Records:
             worker: `(index, count)`: gives this worker its even slice of every batch. The slice of
                 a short last batch may be empty.
             drop_remainder: Whether to drop a short last batch.
-            subset: The records to keep to: a slice, or their numbers, which may repeat.
+            subset: The records to read: a slice, a bool for each, or their numbers, which may
+                repeat.
             preload: Whether to keep the set in memory, for this and later calls. "auto" does for
                 local sets of up to 512 MiB.
 

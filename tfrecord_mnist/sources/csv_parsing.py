@@ -53,7 +53,7 @@ def decoded(parts: Iterable[bytes], name: str, text_encoding: str | None) -> Ite
 
 @functools.cache
 def _patterns(delimiter: str) -> tuple[re.Pattern[bytes], ...]:
-    """Returns those of a quoted cell with spaces around it, of a sound row, and of any piece."""
+    """Returns those of a quoted cell with spaces around it, of a valid row, and of any piece."""
     inside, pad = rf"[^{re.escape(delimiter)}\r\n]", " *" * (delimiter != " ")
     opened, plain = '"[^"]*(?:""[^"]*)*', r'[^"\r\n]*'
     row = rf'{plain}(?:(?:(?<!{inside}){opened}"(?!{inside})|(?<={inside})"){plain})*(?:\r\n?|\n)'

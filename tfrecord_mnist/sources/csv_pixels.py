@@ -200,8 +200,8 @@ class _Pixels(base.Labelled):
                 problem = f"the image does not have {self.example_bytes:,} pixels. {_OR_TABLE}"
                 raise self._table.error(rows.lines[wrong.argmax()], problem)
             cells, order = lists.flatten(), np.arange(count * self.example_bytes).reshape(count, -1)
-        if not (sound := _is_pixel(values := _numbers(cells)[order])).all():
-            row, at = np.argwhere(~sound)[0]
+        if not (valid := _is_pixel(values := _numbers(cells)[order])).all():
+            row, at = np.argwhere(~valid)[0]
             raise self._table.error(
                 rows.lines[row],
                 f"cell {places[at % len(places)] + 1} holds {cells[order[row, at]].as_py()[:40]!r},"
@@ -233,11 +233,11 @@ class _Pixels(base.Labelled):
         """Returns whole numbers if most cells are numbers, and else class names."""
         values = _numbers(arrow.array(cells.tolist()))
         numeric = np.isfinite(values).mean() > 0.5
-        sound = (np.abs(values) < 2**53) & (values == np.rint(values)) if numeric else cells != ""
-        if not sound.all():
+        valid = (np.abs(values) < 2**53) & (values == np.rint(values)) if numeric else cells != ""
+        if not valid.all():
             raise self._table.error(
-                lines[sound.argmin()],
-                f"the label is {str(cells[sound.argmin()])[:40]!r}, but labels must be all whole "
+                lines[valid.argmin()],
+                f"the label is {str(cells[valid.argmin()])[:40]!r}, but labels must be all whole "
                 f"numbers or all names. {_OR_TABLE}",
             )
         return values.astype(np.int64) if numeric else cells

@@ -67,7 +67,7 @@ def _has_row_numbers(table: pa.Schema) -> bool:
 
 
 def _image_column(path: str, table: pa.Schema, declared: dict[str, _Declared]) -> str | None:
-    """Sound has the same two fields, so the description decides, or else the first file."""
+    """Audio has the same two fields, so the description decides, or else the first file."""
     found = []
     for each in table:
         if pa.types.is_struct(each.type) and {f.name for f in each.type} == {"bytes", "path"}:

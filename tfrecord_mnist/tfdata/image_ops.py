@@ -125,7 +125,7 @@ class Images:
 def decode_example(
     serialized: tf.Tensor, *, dtype: tf.DType | DTypeLike = tf.float32
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Parses one record of the five-feature layout, for pipelines of your own.
+    """Parses one image record, as `write_images` or `convert` writes it, for your own pipeline.
 
     Args:
         serialized: The record. Its `image_raw` may hold raw pixels or an image file.

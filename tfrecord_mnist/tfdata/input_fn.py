@@ -140,20 +140,20 @@ def input_fn(
     The order depends on the data, the arguments and the seed, and on nothing else.
 
     Args:
-        files: A path, a split's name, a glob, or a list of them.
-        batch_size: With `input_context`, over all replicas together.
+        files: A path, a split's name, a glob, a folder, or a list of them.
+        batch_size: The number of examples in a batch; with `input_context`, over all replicas.
         shuffle: Whether to shuffle the files each epoch and draw examples from a buffer. The
             dataset then has a new order each time it is iterated, and refuses `skip`.
-        num_epochs: None repeats forever. With `seed` or `start_step`, every iterator then has the
-            same stream.
+        num_epochs: How many times to go through the set. None repeats forever, and with `seed` or
+            `start_step` every iterator then has the same stream.
         min_after_dequeue: Each example is drawn from at least this many plus three batches. The
             default is 10,000, or as many as fit 1 GiB. If the labels are grouped by class, the
             buffer holds the whole set where that fits 512 MiB.
         read_threads: How many files are read at once when shuffling.
         seed: Fixes the shuffled order. Without it, the first pass has the order of seed 0.
         drop_remainder: Whether to drop a short last batch.
-        subset: The records to keep to: a slice, or their numbers, which may repeat.
-        start_step: The batch of the endless stream to begin at.
+        subset: The records to read: a slice, a bool for each, or their numbers, which may repeat.
+        start_step: The batch to begin at, to resume a run. It needs `num_epochs=None`.
         input_context: From `distribute_datasets_from_function`: reads only this worker's part.
         preload: Whether to hold the decoded set in memory. "auto" does for local sets of up to
             512 MiB. The batches are the same either way.
@@ -163,8 +163,8 @@ def input_fn(
         transform: How to crop, resize, augment and normalise, after any `image_size`. Each
             example's draws follow from the seed and its place in the stream, so they are new in
             each epoch, and in each pass as the shuffled order is.
-        preprocess: Applied to each `(image, target)`, after those and before batching.
-        image_key: Where the image is, if not under a usual key.
+        preprocess: A function of each `(image, target)`, run after the transform, before batching.
+        image_key: The feature that holds the image, if not a usual one.
         label_key: The feature to give as the target, a list of them for a dict, or "" for none.
             Labels come as int64, with -1 for none. Masks follow their images, and any other
             feature comes as `read_features` gives it.

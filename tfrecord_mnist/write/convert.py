@@ -34,8 +34,8 @@ class Conversion:
 
     Attributes:
         source: A description of what was read.
-        splits: By name, such as "train".
-        class_names: By label, if the source has any.
+        splits: A `Written` for each split, by its name, such as "train".
+        class_names: The name of each class, by label, if the source has names.
         class_counts: How many of the new examples each class has, by its name or else its number.
         notes: Sentences on whatever was skipped, shuffled, replaced, removed or kept.
     """
@@ -228,28 +228,30 @@ def convert(
             earlier conversion of either.
         validation_size: How many examples, or what fraction, to take from the training set; 0 for
             none. The default is 5,000 or a tenth, whichever is less, unless the source has its own.
-        split: Says which split a source of one split is.
+        split: "train", "validation" or "test", for a source that holds only that split.
         overwrite: Whether to replace the whole set that the directory holds.
         append: Whether to add the source to the directory's splits, as further shards. No
             validation examples are then taken unless `validation_size` asks for some.
         num_shards: The number of files per split.
-        compression: Compresses each file.
-        engine: Chooses the writer. "auto" is NumPy, or TensorFlow if the directory is a URL.
+        compression: "gzip", "zlib" or None.
+        engine: "numpy" or "tensorflow". "auto" is NumPy, or TensorFlow if the directory is a URL.
         shuffle: True shuffles every split and False none. By default, the training set is shuffled
             if it is grouped or sorted by its label.
         seed: Fixes that shuffle, and which examples go to validation.
         beam_pipeline_options: Writes the shards on Apache Beam, with options such as
             "runner=FnApiRunner,direct_num_workers=2".
-        progress: Is called with the number of examples written so far, and their total.
-        source_progress: Is called likewise for earlier work, such as a download or checking images.
-        source_type: Says what the source is, if its names do not. Each option below is for some
-            kinds of source, as docs/converting.md describes, and is an error with any other.
+        progress: Called with the number of examples written so far, and their total.
+        source_progress: The same for earlier work, such as a download or checking images.
+        source_type: "idx", "images", "csv", "binary", "parquet", "npz" or "tfrecords", if the file
+            names do not show it. Each option below is for some kinds of source, as
+            docs/converting.md describes, and is an error with any other.
         source_url: Your own mirrors of a set in the catalogue.
         cache_dir: The folder that keeps downloads.
         image_size: Scales image files to this size.
         max_side: Shrinks larger image files to this longer side, and keeps their proportions.
         depth: Stores image files as grey (1) or colour (3).
-        encoding: Says how image files are stored.
+        encoding: How image files are stored: "raw" pixels, the "original" files, "png" or "jpeg".
+            The default, "auto", is raw if all have one size and there is no `max_side`.
         skip_bad: Whether to skip and list unreadable image files, and images and targets that lack
             each other, rather than stop.
         labels: Where the targets of image files are: a table, a folder of masks or box files, or
@@ -258,15 +260,17 @@ def convert(
         max_boxes: Pads each image's boxes to this many, and stores their count.
         record_defaults: Fills the empty cells of a CSV table, and sets each column's type.
         header: Whether the first row of a CSV file names the columns.
-        delimiter: What parts the cells of a CSV file: one character, "tab" or "space".
-        text_encoding: Of text files without a BOM, such as "windows-1252". The default is UTF-8.
+        delimiter: What separates the cells of a CSV file: one character, "tab" or "space".
+        text_encoding: The encoding of text files without a BOM, such as "windows-1252". The default
+            is UTF-8.
         label_column: The label in CSV rows of pixels: a column's name, "first" or "last". In a
             table of labels for image files: a name, or several with commas between them.
         as_table: Whether to store a feature per CSV column, even if they look like pixels.
         shape: The shape of one image in fixed-length records, or in flat rows of CSV, IDX or npz.
         header_bytes: How many bytes to skip at the start of a file of fixed-length records.
         label_bytes: How many bytes of each such record are its label.
-        label: Says how to read several label bytes.
+        label: How to read several label bytes: "fine" is the last, "coarse" the first, and
+            "little_endian" and "big_endian" make one number of them.
         planar: Whether such records hold their colours channel by channel.
 
     Returns:

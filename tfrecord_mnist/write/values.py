@@ -141,9 +141,9 @@ def write_images(
             of any sizes: uint8, or values that become uint8 without loss.
         labels: A whole number per image, or None for unlabelled images.
         num_shards: How many files to spread the records over, evenly and in order.
-        compression: Compresses each file.
-        engine: Chooses the writer. "auto" is NumPy, or TensorFlow if the path is a URL.
-        class_names: A list, or a dict by label, to keep in the manifest.
+        compression: "gzip", "zlib" or None.
+        engine: "numpy" or "tensorflow". "auto" is NumPy, or TensorFlow if the path is a URL.
+        class_names: The name of each class, as a list or a dict by label. The manifest keeps them.
 
     Returns:
         The split's path, shards, count and size.
@@ -231,9 +231,9 @@ def write_features(
         pad_to: For some keys, the length to which the first axis is padded with zeros. The true
             length is stored as `<key>_count`, and a longer value is an error.
         num_shards: How many files to spread the records over, evenly and in order.
-        compression: Compresses each file.
-        engine: Chooses the writer. "auto" is NumPy, or TensorFlow if the path is a URL.
-        class_names: A list, or a dict by label, to keep in the manifest.
+        compression: "gzip", "zlib" or None.
+        engine: "numpy" or "tensorflow". "auto" is NumPy, or TensorFlow if the path is a URL.
+        class_names: The name of each class, as a list or a dict by label. The manifest keeps them.
 
     Returns:
         The split's path, shards, count and size.
