@@ -79,6 +79,17 @@ def photos(folder, classes, numbers=range(10), side=6):
     return folder
 
 
+def tinted_photo(path, channel):
+    """Saves noise in which one channel is bright. Its size and pixels follow from its name."""
+    from PIL import Image
+
+    random = np.random.default_rng([zlib.crc32(path.name.encode()), channel])
+    pixels = random.integers(0, 100, (*random.integers(24, 48, 2), 3), np.uint8)
+    pixels[..., channel] += 150
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path)
+
+
 def run_command(name, *arguments, **options):
     """Runs an installed command, or "python", as a user's shell would."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("TF_CPP")}
