@@ -1,25 +1,20 @@
-"""`input_fn` with a transform, on the photographs of the `loader` group. All give float32.
-
-Each side is timed over whole epochs of one iterator that has started, as in a long training run.
-"""
+"""`Transform` in `input_fn`, and in `Loader` where the baseline is tf.data."""
 
 import math
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 
 import keras
 import numpy as np
 import tensorflow as tf
-from PIL import Image
 
 import tfrecord_mnist as tm
 
 from benchmarks import samples, tuned
-from benchmarks.harness import Result
+from benchmarks.harness import Bench, Case, Result, timed
 
-BATCH, SMALL_COUNT, SHIFT, ROTATE, ZOOM = 128, 8192, 4, 15, 0.1
-SHAPES = [(32, 32, 3), (28, 28, 1), (64, 64, 3)]
-PHOTO_BATCH, LEAST_SECONDS = 64, 1.5
+SHIFT, ROTATE, ZOOM, PHOTO_BATCH = 4, 15, 0.1, 64
+CROPPING = "random crop and flip of 500x375 JPEG files"
 
 
 def _shifted(image: tf.Tensor) -> tf.Tensor:
@@ -45,7 +40,7 @@ def _warped(image: tf.Tensor) -> tf.Tensor:
     return tf.image.random_flip_left_right(warped)
 
 
-def _from_memory(images: np.ndarray, *, warps: bool) -> tuned.Variants:
+def _from_memory(images: np.ndarray, *, warps: bool) -> list[tf.data.Dataset]:
     each: Callable = _warped if warps else _shifted
     share, fill = SHIFT / images.shape[1], {"fill_mode": "constant"}
     layers = [
@@ -64,58 +59,56 @@ def _from_memory(images: np.ndarray, *, warps: bool) -> tuned.Variants:
 
     rows = tf.data.Dataset.from_tensor_slices((images, np.arange(len(images))))
     rows = rows.shuffle(len(images)).repeat()
-    singly = rows.map(lambda image, label: (each(image), label), tuned.AUTOTUNE).batch(BATCH)
-    batched = rows.batch(BATCH).map(layered, tuned.AUTOTUNE)
-    return tuned.variants(singly.map(tuned.scale), "ops") | tuned.variants(batched, "layers")
+    singly = rows.map(lambda image, label: (each(image), label), tuned.AUTOTUNE).batch(128)
+    batched = rows.batch(128).map(layered, tuned.AUTOTUNE)
+    return [singly.map(tuned.scale), batched]
 
 
-def _seconds(ours: tf.data.Dataset, theirs: tuned.Variants, steps: int) -> tuple[float, float]:
-    """Returns the time of our epoch, and that of the best variant of the baseline."""
-    times = [tuned.epoch_seconds(each, steps, LEAST_SECONDS) for each in [ours, *theirs.values()]]
-    return times[0], min(times[1:])
+def _small(name: str, shape: tuple[int, int, int], *, warps: bool = False) -> Case:
+    def measure(bench: Bench) -> Result:
+        images, labels = samples.noise(bench.size(8192), shape)
+        tm.write_images(bench.path, images, labels)
+        transform = tm.Transform(shift=SHIFT, flip=True, rotate=ROTATE * warps, zoom=ZOOM * warps)
+        ours = tm.input_fn(bench.path, num_epochs=None, transform=transform)
+        return tuned.race(bench, ours, *_from_memory(images, warps=warps), count=len(images))
 
-
-def small(
-    path: Path, photos: list[Image.Image], shape: tuple[int, int, int], *, warps: bool
-) -> Result:
-    images = samples.tiles(photos, shape, SMALL_COUNT)
-    tm.write_images(path, images, np.arange(SMALL_COUNT) % 10)
-    transform = tm.Transform(shift=SHIFT, flip=True, rotate=ROTATE * warps, zoom=ZOOM * warps)
-    ours = tm.input_fn(path, BATCH, num_epochs=None, transform=transform)
-    seconds = _seconds(ours, _from_memory(images, warps=warps), SMALL_COUNT // BATCH)
     steps = "shift, flip, rotation and zoom" if warps else "shift and flip"
-    what = f"`input_fn`, {steps}, {'x'.join(map(str, shape))}"
-    against = "the faster of per-example ops and Keras layers"
-    return Result(what, against, SMALL_COUNT, *seconds, 2 if warps else 5)
+    what = f"`input_fn`: {steps} of {'x'.join(map(str, shape))} images"
+    return Case(name, what, "the faster of per-example ops and Keras layers", measure)
 
 
-def _cropping(our_set: Path, their_set: Path, count: int) -> tuple[float, float]:
-    ours = tm.input_fn(our_set, PHOTO_BATCH, num_epochs=None, transform=tuned.RECIPE)
-    theirs = tuned.cropped_photos(their_set, count, PHOTO_BATCH, None)
-    return _seconds(ours, theirs, count // PHOTO_BATCH)
+def _cropping(bench: Bench, *, shrunk: bool = False) -> Result:
+    data = samples.camera_photos(bench.size(128, 8)) if shrunk else samples.photos(bench.size(1024))
+    count, path = samples.write(bench.path, data).count, bench.path
+    if shrunk:
+        source = samples.write_class_folders(bench.folder / "photos", data, ".jpg")
+        tm.convert(bench.folder / "shrunk", source, max_side=512, validation_size=0)
+        path = bench.folder / "shrunk" / "train.tfrecords"
+    size = 8 if shrunk else PHOTO_BATCH
+    ours = tm.input_fn(path, size, num_epochs=None, transform=samples.CROP, preload=False)
+    theirs = tuned.Plain(bench.path, size).cropped_photos()
+    return tuned.race(bench, ours, theirs, count=count, batch_size=size)
 
 
-def photos_of_usual_size(folder: Path, photos: list[Image.Image]) -> Result:
-    path, count = samples.write_usual_photographs(folder, photos), samples.PHOTO_COUNT
-    what = "`input_fn`, random crop to 224 and flip, 500x375 JPEG"
-    return Result(what, "tuned tf.data", count, *_cropping(path, path, count), 1)
+def _loader(bench: Bench) -> Result:
+    count = samples.write(bench.path, samples.photos(bench.size(2048))).count
+    loader = tm.Loader(bench.path, PHOTO_BATCH, transform=samples.CROP, preload=False)
+    variants = tuned.variants(tuned.Plain(bench.path, PHOTO_BATCH).cropped_photos())
+    theirs = [tuned.epochs(bench, each, count // PHOTO_BATCH) for each in variants]
+    return bench.race(timed(lambda: sum(1 for _ in loader)), *theirs, count=count)
 
 
-def large(folder: Path, photos: list[Image.Image]) -> Result:
-    originals, shrunk = samples.write_large_photographs(folder, photos)
-    seconds = _cropping(shrunk, originals, samples.LARGE_COUNT)
-    what = "`input_fn`, the same, 12 megapixels stored with `--max_side 512`"
-    note = "The files differ: tf.data reads the originals."
-    return Result(what, "tuned tf.data", samples.LARGE_COUNT, *seconds, 15, note)
-
-
-def measure(folder: Path) -> Iterator[Result | str]:
-    if not samples.installed("skimage"):
-        yield "- `skimage` is not installed, so all rows are missing."
-        return
-    photos = samples.photographs()
-    for shape in SHAPES:
-        yield small(folder / "small.tfrecords", photos, shape, warps=False)
-    yield small(folder / "small.tfrecords", photos, SHAPES[0], warps=True)
-    yield photos_of_usual_size(folder / "photos", photos)
-    yield large(folder / "large", photos)
+CASES = [
+    _small("shift", (32, 32, 3)),
+    _small("shift_grey", (28, 28, 1)),
+    _small("shift_64", (64, 64, 3)),
+    _small("warp", (32, 32, 3), warps=True),
+    Case("photos", f"`input_fn`: {CROPPING}", tuned.NAME, _cropping),
+    Case("photos_loader", f"`Loader`: {CROPPING}", tuned.NAME, _loader),
+    Case(
+        "photos_shrunk",
+        "`input_fn`: random crop and flip of 12-megapixel photos, stored with `--max_side 512`",
+        f"{tuned.NAME}, which reads the originals",
+        partial(_cropping, shrunk=True),
+    ),
+]

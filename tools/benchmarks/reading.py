@@ -1,95 +1,74 @@
-"""Preloaded `input_fn` and `read_features`, image files, `preprocess`, and the start."""
+"""Preloaded `input_fn` and `read_features`, and how long each takes to start."""
 
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 
+import numpy as np
 import tensorflow as tf
 
 import tfrecord_mnist as tm
 
 from benchmarks import samples, tuned
-from benchmarks.harness import Result, race
-from benchmarks.samples import MNIST_SHAPE
-
-RAGGED_SPECS = {
-    "tokens": tf.io.RaggedFeature(tf.int64),
-    "scores": tf.io.RaggedFeature(tf.float32),
-    "label": tuned.LABEL,
-}
-_LEAST_SECONDS = 0.5
+from benchmarks.harness import Bench, Case, Result, timed
 
 
-def _steady(
-    ours: dict[str, tf.data.Dataset], theirs: dict[str, tuned.Variants], count: int, size: int = 128
-) -> Iterator[Result]:
-    """Times endless datasets of ours against each baseline at its best."""
+def _preloaded(name: str, what: str, make: Callable, count: int, batch_size: int = 128) -> Case:
+    def measure(bench: Bench) -> Result:
+        written = samples.write(bench.path, data := make(bench.size(count)))
+        ours = tuned.reader(data)(bench.path, batch_size, num_epochs=None, preload=True)
+        theirs = tuned.Plain(bench.path, batch_size).cached()
+        return tuned.race(bench, ours, *theirs, count=written.count, batch_size=batch_size)
 
-    def seconds(dataset: tf.data.Dataset) -> float:
-        return tuned.epoch_seconds(dataset, count // size, _LEAST_SECONDS)
-
-    best = {name: min(map(seconds, variants.values())) for name, variants in theirs.items()}
-    for what, dataset in ours.items():
-        own = seconds(dataset)
-        for against, baseline in best.items():
-            yield Result(what, against, count - count % size, own, baseline)
+    return Case(name, f"Preloaded {what}", tuned.CACHED, measure)
 
 
-def _brighten(image: tf.Tensor, label: tf.Tensor) -> tuple:
-    return tf.image.random_brightness(image, 0.1), label
+def _files(
+    name: str, what: str, make: Callable, count: int, shape: tuple, size: int | None
+) -> Case:
+    def measure(bench: Bench) -> Result:
+        written = samples.write(bench.path, make(bench.size(count)))
+        ours = tm.input_fn(bench.path, image_size=size, num_epochs=None, preload=True)
+        theirs = tuned.Plain(bench.path).image_files(shape, resize=bool(size), cache=True)
+        return tuned.race(bench, ours, theirs, count=written.count)
+
+    return Case(name, f"Preloaded {what}", f"{tuned.CACHED} after decoding", measure)
 
 
-def _mnist(path: Path) -> Iterator[Result]:
-    count = tm.write_images(path, *samples.mnist()).count
-    source = tuned.records([str(path)])
-    for size in (128, 1024):
-        theirs = {
-            "tuned tf.data over `cache()`": tuned.cached_images(source, MNIST_SHAPE, size, None),
-            "tuned tf.data, reading the file": tuned.raw_images(source, MNIST_SHAPE, size, None),
-        }
-        ours = {f"MNIST, preloaded, batch {size}": tm.input_fn(path, size, num_epochs=None)}
-        yield from _steady(ours, theirs, count, size)
-    streamed = tm.input_fn(path, num_epochs=None, preload=False, preprocess=_brighten)
-    plain = tuned.raw_images(source, MNIST_SHAPE, 128, None, preprocess=_brighten)
-    yield from _steady({"MNIST with `preprocess`": streamed}, {"tuned tf.data": plain}, count)
-    for preload in (True, False):
-        times = race(
-            {
-                "ours": lambda preload=preload: next(iter(tm.input_fn(path, preload=preload))),
-                "theirs": lambda: next(
-                    iter(tuned.soonest(tuned.raw_images(source, MNIST_SHAPE, 128, 1)))
-                ),
-            },
-            rounds=3,
-        )
-        what = f"MNIST, `preload={preload}`, from the call to the first batch"
-        yield Result(what, "tuned tf.data", 0, *times.values())
+def _first_batch(name: str, what: str, make: Callable, count: int, **options: object) -> Case:
+    def measure(bench: Bench) -> Result:
+        samples.write(bench.path, data := make(bench.size(count)))
+        plain, is_photo = tuned.Plain(bench.path), "transform" in options
+        read = tm.input_fn if is_photo else tuned.reader(data)
+
+        def theirs() -> None:
+            # It starts soonest without autotuning and graph rewrites.
+            off = tf.data.Options()
+            off.experimental_optimization.apply_default_optimizations = False
+            dataset = plain.cropped_photos() if is_photo else plain.streamed()
+            next(iter(tuned.variants(dataset)[1].with_options(off)))
+
+        return bench.race(timed(lambda: next(iter(read(bench.path, **options)))), timed(theirs))
+
+    return Case(name, f"From the call to the first batch: {what}", tuned.NAME, measure)
 
 
-def _files(path: Path) -> Iterator[Result]:
-    for what, write, count, shape, size in [
-        ("Small PNG files", samples.write_pngs, 60_000, MNIST_SHAPE, None),
-        ("JPEG files resized to 224", samples.write_photos, 3000, (224, 224, 3), 224),
-    ]:
-        write(path, count)
-        plain = tuned.image_files(tuned.records([str(path)]), shape, 128, None, resize=bool(size))
-        ours = tm.input_fn(path, image_size=size, num_epochs=None, preload=False)
-        yield from _steady({f"{what}, streamed": ours}, {"tuned tf.data": plain}, count)
+def _wide(count: int) -> dict[str, np.ndarray]:
+    values = np.random.default_rng(0).random((2000, count), np.float32)
+    return {f"x{number}": column for number, column in enumerate(values)}
 
 
-def _features(path: Path) -> Iterator[Result]:
-    count = 200_000
-    vector = {"vector": tf.io.FixedLenFeature([128], tf.float32), "label": tuned.LABEL}
-    for what, data, specs in [
-        ("128 floats", samples.vectors(count, 128), vector),
-        ("Ragged lists", samples.ragged(count), RAGGED_SPECS),
-    ]:
-        tm.write_features(path, data)
-        source = tuned.records([str(path)]).cache()
-        ours = {f"{what}, preloaded": tm.read_features(path, num_epochs=None)}
-        theirs = {"tuned tf.data over cached records": tuned.features(source, specs, 128, None)}
-        yield from _steady(ours, theirs, count)
-
-
-def measure(folder: Path) -> Iterator[Result]:
-    for part in (_mnist, _files, _features):
-        yield from part(folder / "train.tfrecords")
+CASES = [
+    _preloaded("mnist", "MNIST", samples.mnist, 60_000),
+    _preloaded("mnist_1024", "MNIST, batch 1024", samples.mnist, 60_000, 1024),
+    _preloaded("cifar", "32x32x3 images", partial(samples.noise, shape=(32, 32, 3)), 50_000),
+    _preloaded("floats", "vectors of 128 floats", samples.vectors, 100_000),
+    _preloaded("ragged", "ragged lists", samples.ragged, 100_000),
+    _files("png", "28x28 PNG files", samples.pngs, 20_000, samples.MNIST_SHAPE, None),
+    _files("jpeg", "JPEG files, resized to 224", samples.photos, 1024, (224, 224, 3), 224),
+    _first_batch("first_batch", "MNIST", samples.mnist, 60_000),
+    _first_batch("first_batch_streamed", "MNIST, streamed", samples.mnist, 60_000, preload=False),
+    _first_batch("first_batch_tiny", "100 digits", samples.mnist, 100),
+    _first_batch("first_batch_photos", "photos", samples.photos, 1024, transform=samples.CROP),
+    _first_batch("first_batch_ragged", "100 ragged lists", samples.ragged, 100),
+    _first_batch("first_batch_wide", "2,000 features", _wide, 256),
+]

@@ -1,62 +1,71 @@
-"""`Records.batches`: shuffled, uint8, with opening, reading and every check inside the timing."""
+"""`Records` and `read_data_sets`. Opening the set and every check are inside the timing."""
 
-import dataclasses
-import functools
-import importlib.util
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 import tfrecord_mnist as tm
 
-from benchmarks import fresh, samples, tuned
-from benchmarks.harness import Result, race, run, script
+from benchmarks import samples, tuned
+from benchmarks.harness import Bench, Case, Result, command, peak_memory, timed
 
 
-def batches(
-    what: str, path: Path, shape: tuple, epochs: int, target: float | None, **options: object
-) -> Result:
-    info = tm.Records(path).info
-    source = tuned.records(list(info.shards))
-    plain = tuned.raw_images(source, shape, 128, epochs, finish=lambda *both: both)
-    ours = functools.partial(fresh.drain, path, num_epochs=epochs, **options)
-    count = epochs * info.count
-    result = tuned.compare(f"`Records.batches`, {what}", ours, plain, count, target, rounds=3)
-    return dataclasses.replace(result, note=fresh.note(ours, result.baseline))
+def _batches(name: str, what: str, make: Callable, count: int, **options: object) -> Case:
+    """Both sides read the files once, shuffle, and give images as uint8."""
+
+    def measure(bench: Bench) -> Result:
+        written = samples.write(bench.path, make(bench.size(count)), **options)
+        plain = tuned.Plain(bench.path)
+        variants = tuned.variants(plain.streamed(plain.parse))
+        theirs = [tuned.epochs(bench, each, written.count // 128) for each in variants]
+        ours = timed(lambda: sum(1 for _ in tm.Records(bench.path).batches(preload=False)))
+        return bench.race(ours, *theirs, count=written.count)
+
+    return Case(name, f"`Records.batches`: streaming {what}", tuned.NAME, measure)
 
 
-def one_by_one(path: Path, count: int) -> str:
-    rows = np.random.default_rng(0).permutation(count).tolist()
-    ours = functools.partial(fresh.one_by_one, path, rows)
-    warm, new = race({"ours": ours}, 3)["ours"], fresh.seconds(ours)
-    return (
-        f"- `records[i]` on MNIST, in random order: {warm / count * 1e6:.1f} µs, and "
-        f"{new / count * 1e6:.1f} µs in a fresh process. The target is 20 µs."
+def _alone(name: str, what: str, read: Callable, count: int = 60_000) -> Case:
+    def measure(bench: Bench) -> Result:
+        written = samples.write(bench.path, samples.mnist(bench.size(count)))
+        return bench.race(timed(read, bench), count=written.count)
+
+    return Case(name, what, "", measure)
+
+
+def _by_number(bench: Bench, at_once: int | None = None) -> None:
+    records = tm.Records(bench.path)
+    rows = np.random.default_rng(0).permutation(len(records))
+    for each in np.array_split(rows, len(rows) // at_once) if at_once else rows.tolist():
+        records[each]
+
+
+def _preloaded(bench: Bench) -> int:
+    return sum(1 for _ in tm.Records(bench.path).batches())
+
+
+def _data_sets(bench: Bench) -> None:
+    tm.read_data_sets(bench.folder, validation_size=0)
+
+
+def _at_scale(bench: Bench) -> Result:
+    count = bench.size(2_000_000)
+    samples.write(bench.path, samples.noise(count, (8, 8, 1)), num_shards=256)
+    program = (
+        "import sys, tfrecord_mnist as tm; all(tm.Records(sys.argv[1]).batches(preload=False))"
     )
+    memory = peak_memory(command("python", "-c", program, bench.path))
+    return bench.race(timed(lambda: next(tm.Records(bench.path).batches(preload=False))), **memory)
 
 
-def _installed(module: str) -> bool:
-    try:
-        return importlib.util.find_spec(module) is not None
-    except ModuleNotFoundError:
-        return False
-
-
-def measure(folder: Path) -> Iterator[Result | str]:
-    path = folder / "train.tfrecords"
-    count = tm.write_images(path, *samples.mnist()).count
-    yield batches("MNIST, 10 epochs", path, samples.MNIST_SHAPE, 10, 10)
-    yield batches("MNIST, one epoch", path, samples.MNIST_SHAPE, 1, None)
-    yield batches("MNIST, `preload=False`", path, samples.MNIST_SHAPE, 3, 2, preload=False)
-    yield one_by_one(path, count)
-    images, labels = samples.mnist()
-    large = folder / "large.tfrecords"
-    tm.write_images(large, np.tile(images, (15, 1, 1, 1)), np.tile(labels, 15), num_shards=8)
-    yield batches("800 MB of MNIST, too large to preload", large, samples.MNIST_SHAPE, 1, 2)
-    for peer in ("tfrecord", "array_record", "nvidia.dali"):
-        if _installed(peer):
-            times = map(float, run(script("peer.py", peer, path)).split())
-            yield Result("`Records.batches`, MNIST, one epoch", f"`{peer}`", count, *times)
-        else:
-            yield f"- `{peer}` is not installed, and was not timed."
+CASES = [
+    _batches("mnist", "MNIST from 8 shards", samples.mnist, 600_000, num_shards=8),
+    _batches("raw_224", "raw 224x224x3 images", partial(samples.noise, shape=(224, 224, 3)), 2048),
+    _batches("ragged", "ragged lists", samples.ragged, 100_000),
+    _alone("preloaded", "`Records.batches`: loading MNIST, and one epoch", _preloaded),
+    _alone("tiny", "`Records.batches`: 100 digits", _preloaded, 100),
+    _alone("one_by_one", "`records[i]` on MNIST, in random order", _by_number),
+    _alone("by_number", "`records[128 numbers]` on MNIST", partial(_by_number, at_once=128)),
+    _alone("read_data_sets", "`read_data_sets` on MNIST", _data_sets),
+    Case("scale", "`Records`: the first batch of 2 million records in 256 shards", "", _at_scale),
+]

@@ -1,11 +1,8 @@
-"""The data that the benchmarks run on."""
+"""The data that the benchmarks run on. None of it needs TensorFlow."""
 
 import io
 import itertools
 import os
-import random
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,141 +10,102 @@ from PIL import Image
 
 import tfrecord_mnist as tm
 
-from benchmarks.harness import run
+from benchmarks.harness import PEERS, run
 
-MNIST_SHAPE = (28, 28, 1)
-PEERS = os.environ.get("TFRECORD_MNIST_PEERS", sys.executable)
-PHOTOS = ["astronaut.png", "chelsea.png", "coffee.png", "ihc.png", "motorcycle_left.png"]
-PHOTOS += ["motorcycle_right.png", "hubble_deep_field.jpg", "rocket.jpg"]
-PHOTO_COUNT, LARGE_COUNT = 1024, 128
-
-
-def mnist() -> tuple[np.ndarray, np.ndarray]:
-    """Returns the 60,000 training images and their labels."""
-    train = tm.read_data_sets(
-        "/nonexistent", dtype=np.uint8, reshape=False, validation_size=0
-    ).train
-    return train.images, train.labels.astype(np.int64)
+MNIST_SHAPE, CIFAR_SHAPE = (28, 28, 1), (32, 32, 3)
+CROP = tm.Transform(size=224, random_crop=(0.08, 1.0), flip=True)
+_PHOTOS = ["astronaut.png", "chelsea.png", "coffee.png", "ihc.png", "motorcycle_left.png"]
+_PHOTOS += ["motorcycle_right.png", "hubble_deep_field.jpg", "rocket.jpg"]
 
 
-def noise(count: int, shape: tuple[int, ...], classes: int = 1000) -> tuple[np.ndarray, np.ndarray]:
+def mnist(count: int = 60_000) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the training images and their labels, repeated if need be."""
+    options = {"dtype": np.uint8, "reshape": False, "validation_size": 0}
+    train = tm.read_data_sets("/nonexistent", **options).train
+    rows = np.arange(count) % len(train.images)
+    return train.images[rows], train.labels[rows].astype(np.int64)
+
+
+def noise(count: int, shape: tuple[int, ...], classes: int = 10) -> tuple[np.ndarray, np.ndarray]:
+    """Returns random images and labels. The images repeat, which no reader can tell."""
     draw = np.random.default_rng(0)
-    return draw.integers(0, 256, (count, *shape), np.uint8), draw.integers(0, classes, count)
+    some = draw.integers(0, 256, (min(count, 1 + 2**24 // np.prod(shape)), *shape), np.uint8)
+    return some[np.arange(count) % len(some)], draw.integers(0, classes, count)
 
 
-def _file(image: Image.Image, kind: str) -> bytes:
-    file = io.BytesIO()
-    image.save(file, kind, quality=90)
-    return file.getvalue()
-
-
-def write_pngs(path: Path, count: int) -> None:
-    images, labels = mnist()
-    files = [_file(Image.fromarray(image[..., 0]), "PNG") for image in images[:count]]
-    tm.write_features(path, {"image": files, "label": labels[:count]})
-
-
-def write_photos(path: Path, count: int) -> None:
-    """Writes JPEG files of about 500 x 375: smooth noise, which compresses like a photo."""
-    sizes = [(500 - 3 * n, 375 + 2 * n) for n in range(20)]
-    files = [
-        _file(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC), "JPEG")
-        for pixels, size in zip(noise(20, (45, 60, 3))[0], sizes, strict=True)
-    ]
-    tm.write_features(
-        path, {"image": [files[n % 20] for n in range(count)], "label": np.arange(count) % 7}
-    )
-
-
-def write_in_mixed_key_order(path: Path, images: np.ndarray, labels: np.ndarray) -> None:
-    import tensorflow as tf
-
-    def entry(key: str, **value: dict) -> bytes:
-        return tf.train.Features(feature={key: value}).SerializeToString()
-
-    sizes = [
-        entry(k, int64_list={"value": [v]})
-        for k, v in zip(["height", "width", "depth"], MNIST_SHAPE, strict=True)
-    ]
-    shuffle = random.Random(0).shuffle
-    with tf.io.TFRecordWriter(str(path)) as writer:
-        for image, label in zip(images, labels.tolist(), strict=True):
-            entries = [
-                *sizes,
-                entry("label", int64_list={"value": [label]}),
-                entry("image_raw", bytes_list={"value": [image.tobytes()]}),
-            ]
-            shuffle(entries)
-            # One bytes value has the tag and length that wrap an Example's features.
-            writer.write(tf.train.BytesList(value=[b"".join(entries)]).SerializeToString())
-
-
-def vectors(count: int, size: int) -> dict[str, np.ndarray]:
+def vectors(count: int, size: int = 128) -> dict[str, np.ndarray]:
     draw = np.random.default_rng(0)
-    return {
-        "vector": draw.random((count, size), np.float32),
-        "label": draw.integers(0, 1000, count),
-    }
+    return {"vector": draw.random((count, size), np.float32), "label": draw.integers(0, 10, count)}
 
 
 def ragged(count: int) -> dict[str, list]:
     """Returns 1 to 40 token numbers, 0 to 8 scores and a label per example."""
     draw = np.random.default_rng(0)
+
+    def lists(values: np.ndarray, least: int) -> list[np.ndarray]:
+        sizes = draw.integers(least, values.shape[1] + 1, count).tolist()
+        return [row[:size] for row, size in zip(values, sizes, strict=True)]
+
     return {
-        "tokens": [draw.integers(0, 30_000, size) for size in draw.integers(1, 41, count)],
-        "scores": [draw.random(size, np.float32) for size in draw.integers(0, 9, count)],
+        "tokens": lists(draw.integers(0, 30_000, (count, 40)), 1),
+        "scores": lists(draw.random((count, 8), np.float32), 0),
         "label": draw.integers(0, 10, count).tolist(),
     }
 
 
-def installed(module: str) -> bool:
-    """Says whether the Python that runs the other libraries has one."""
-    check = f"import importlib.util as u; u.find_spec({module!r}).name"
-    return not subprocess.run([PEERS, "-c", check], capture_output=True).returncode
+def write(path: Path, data: tuple | dict, **options: object) -> tm.Written:
+    """Writes images with their labels, or columns."""
+    if isinstance(data, dict):
+        return tm.write_features(path, data, **options)
+    return tm.write_images(path, *data, **options)
 
 
-def photographs() -> list[Image.Image]:
+def _file(image: Image.Image, kind: str) -> bytes:
+    image.save(file := io.BytesIO(), kind, quality=93)
+    return file.getvalue()
+
+
+def _repeated(files: list[bytes], count: int) -> dict:
+    images = [files[number % len(files)] for number in range(count)]
+    return {"image": images, "label": np.arange(count) % 2}
+
+
+def pngs(count: int) -> dict:
+    """Returns digits as PNG files, with labels."""
+    images, labels = mnist(min(count, 5000))
+    files = [_file(Image.fromarray(image[..., 0]), "PNG") for image in images]
+    return _repeated(files, count) | {"label": np.resize(labels, count)}
+
+
+def _photographs() -> list[Image.Image]:
     folder = Path(run([PEERS, "-c", "import skimage.data as d; print(d.data_dir)"]).strip())
-    return [Image.open(folder / name).convert("RGB") for name in PHOTOS]
+    return [Image.open(folder / name).convert("RGB") for name in _PHOTOS]
 
 
-def _save(images: list[Image.Image], folder: Path, count: int) -> Path:
-    """Fills two class folders with JPEG files, and returns the set that holds them as they are."""
-    paths = [folder / "ab"[number % 2] / f"{number}.jpg" for number in range(count)]
-    for number, path in enumerate(paths):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if number < len(images):
-            images[number].save(path, quality=93)
-        else:
-            os.link(paths[number % len(images)], path)
-    features = {"image": [path.read_bytes() for path in paths], "label": np.arange(count) % 2}
-    tm.write_features(folder.with_suffix(".tfrecords"), features)
-    return folder.with_suffix(".tfrecords")
+def photos(count: int) -> dict:
+    """Returns scikit-image's photographs as JPEG files of 500 x 375, with labels."""
+    resized = [each.resize((500, 375), Image.Resampling.LANCZOS) for each in _photographs()]
+    return _repeated([_file(each, "JPEG") for each in resized], count)
 
 
-def _mosaic(photos: list[Image.Image]) -> Image.Image:
-    """Returns 12 megapixels with as much detail as the photographs have, which enlarging lacks."""
+def camera_photos(count: int) -> dict:
+    """Returns a mosaic of them in 12 megapixels, which has the detail that enlarging lacks."""
     mosaic = Image.new("RGB", (4000, 3000))
     places = itertools.product(range(0, 4000, 450), range(0, 3000, 300))
-    for place, photo in zip(places, itertools.cycle(photos)):
+    for place, photo in zip(places, itertools.cycle(_photographs())):
         mosaic.paste(photo, place)
-    return mosaic
+    return _repeated([_file(mosaic, "JPEG")], count)
 
 
-def tiles(photos: list[Image.Image], shape: tuple[int, int, int], count: int) -> np.ndarray:
-    side, _, depth = shape
-    whole = [each.convert("RGB" if depth == 3 else "L").resize((4 * side,) * 2) for each in photos]
-    parts = np.array(whole).reshape(-1, 4, side, 4, side, depth).swapaxes(2, 3).reshape(-1, *shape)
-    return parts[np.arange(count) % len(parts)]
-
-
-def write_usual_photographs(folder: Path, photos: list[Image.Image]) -> Path:
-    resized = [each.resize((500, 375), Image.Resampling.LANCZOS) for each in photos]
-    return _save(resized, folder, PHOTO_COUNT)
-
-
-def write_large_photographs(folder: Path, photos: list[Image.Image]) -> tuple[Path, Path]:
-    """Returns a set of 12-megapixel files as they are, and one stored with `max_side=512`."""
-    originals = _save([_mosaic(photos[at:] + photos[:at]) for at in (0, 3)], folder, LARGE_COUNT)
-    tm.convert(folder.with_name("shrunk"), source=folder, max_side=512, validation_size=0)
-    return originals, folder.with_name("shrunk") / "train.tfrecords"
+def write_class_folders(folder: Path, data: dict, suffix: str) -> Path:
+    """Saves image files in a folder for each label. Equal files are hard links."""
+    saved: dict[bytes, Path] = {}
+    for label in set(data["label"]):
+        (folder / str(label)).mkdir(parents=True)
+    for number, (image, label) in enumerate(zip(data["image"], data["label"], strict=True)):
+        path = folder / str(label) / f"{number}{suffix}"
+        if image in saved:
+            os.link(saved[image], path)
+        else:
+            saved.setdefault(image, path).write_bytes(image)
+    return folder

@@ -1,91 +1,91 @@
-"""Streamed `input_fn` and `read_features`, on sets of at least five times the buffer.
+"""`input_fn` and `read_features` on sets that are read from their files in every epoch."""
 
-Each set is timed in a fresh process, since page faults depend on what a process did before.
-"""
+from collections.abc import Callable
+from functools import partial
 
-import json
-import math
-import shutil
-from collections.abc import Iterator
-from pathlib import Path
-
-import numpy as np
+import tensorflow as tf
 
 import tfrecord_mnist as tm
-from tfrecord_mnist import limits
 
-from benchmarks import samples
-from benchmarks.harness import Result, run, script
-
-
-def _mnist(classes: int = 10) -> tuple[np.ndarray, np.ndarray]:
-    images, labels = samples.mnist()
-    labels = np.tile(labels, 4) if classes == 10 else samples.noise(240_000, (1,), classes)[1]
-    return np.tile(images, (4, 1, 1, 1)), labels
+from benchmarks import samples, tuned
+from benchmarks.harness import Bench, Case, Result
+from benchmarks.samples import CIFAR_SHAPE, MNIST_SHAPE
 
 
-def _floats() -> dict[str, np.ndarray]:
-    columns = samples.vectors(400_000, 128)
-    return columns | {"label": columns["label"] % 10}
+def _case(
+    name: str, what: str, make: Callable, count: int, batch_size: int = 128, **options: object
+) -> Case:
+    def measure(bench: Bench) -> Result:
+        data = make(bench.size(count))
+        written = samples.write(bench.path, data, **options)
+        ours = tuned.reader(data)(bench.path, batch_size, num_epochs=None, preload=False)
+        theirs = tuned.Plain(bench.path, batch_size, options.get("compression")).streamed()
+        del data
+        return tuned.race(bench, ours, theirs, count=written.count, batch_size=batch_size)
+
+    return Case(name, f"Streaming {what}", tuned.NAME, measure)
 
 
-# What to write, how, and the target.
-KINDS = {
-    "MNIST": (_mnist, None, 4),
-    "128 floats": (_floats, None, 4),
-    "32x32x3": (lambda: samples.noise(80_000, (32, 32, 3), 10), None, 2),
-    "MNIST's size, 1,000 classes": (lambda: _mnist(1000), None, 2),
-    "ragged lists": (lambda: samples.ragged(300_000), None, 2),
-    "MNIST, gzip": (_mnist, "gzip", 1.5),
-}
+def _noise(*shape: int, classes: int = 10) -> Callable:
+    return partial(samples.noise, shape=shape, classes=classes)
 
 
-def timed(what: str, path: Path, target: float, *sizes: int) -> Iterator[Result]:
-    for line in run(script("stream.py", path, *sizes)).splitlines():
-        size, ours, theirs, count = json.loads(line)
-        yield Result(f"{what}, batch {size}", "tuned tf.data", count, ours, theirs, target)
-    shutil.rmtree(path.parent)
+def _files(bench: Bench, make: Callable, count: int, shape: tuple, size: int | None) -> Result:
+    count = samples.write(bench.path, make(bench.size(count))).count
+    ours = tm.input_fn(bench.path, image_size=size, num_epochs=None, preload=False)
+    theirs = tuned.Plain(bench.path).image_files(shape, resize=bool(size), cache=False)
+    return tuned.race(bench, ours, theirs, count=count)
 
 
-def one_kind(kind: str, path: Path) -> Iterator[Result]:
-    make, compression, target = KINDS[kind]
-    data = make()
-    for shards in (1, 64):
-        options = {"num_shards": shards, "compression": compression}
-        if isinstance(data, dict):
-            tm.write_features(path, data, **options)
-        else:
-            tm.write_images(path, *data, **options)
-        yield from timed(f"{kind}, {shards} shard{'s' * (shards > 1)}", path, target, 128, 1024)
+def _preprocess(bench: Bench) -> Result:
+    def brighten(image: tf.Tensor, label: tf.Tensor) -> tuple:
+        return tf.image.random_brightness(image, 0.1), label
+
+    count = samples.write(bench.path, samples.mnist(bench.size(30_000))).count
+    ours = tm.input_fn(bench.path, num_epochs=None, preload=False, preprocess=brighten)
+    theirs = tuned.Plain(bench.path).streamed().unbatch().map(brighten, tuned.AUTOTUNE).batch(128)
+    return tuned.race(bench, ours, theirs, count=count)
 
 
-def one_size(side: int, path: Path) -> Iterator[Result]:
-    """Times grey squares. They repeat, which no reader can tell, to spare the time to make them."""
-    capacity = min(10_384, limits.BUFFER_BYTES // side**2)
-    count = max(5 * capacity, min(400_000, 2**27 // side**2))
-    some = samples.noise(math.ceil(2**24 / side**2), (side, side, 1))[0]
-    tm.write_images(path, _Repeated(some, count), samples.noise(count, (1,), 10)[1])
-    size = len(tm.Records(path).raw(0))
-    yield from timed(f"Records of {size:,} bytes", path, 1.2, 128)
+def _decode_example(bench: Bench) -> Result:
+    def decode(record: tf.Tensor) -> tuple:
+        sizes = ["height", "width", "depth"]
+        specs = {"image_raw": tuned.BYTES, **dict.fromkeys(["label", *sizes], tuned.LABEL)}
+        parsed = tf.io.parse_single_example(record, specs)
+        pixels = tf.io.decode_raw(parsed["image_raw"], tf.uint8)
+        return tuned.scale(tf.reshape(pixels, [parsed[key] for key in sizes]), parsed["label"])
+
+    count = samples.write(bench.path, samples.mnist(bench.size(10_000))).count
+    records = tuned.Plain(bench.path).records().repeat()
+    ours, theirs = (records.map(f, tuned.AUTOTUNE).batch(128) for f in (tm.decode_example, decode))
+    return tuned.race(bench, ours.prefetch(tuned.AUTOTUNE), theirs, count=count)
 
 
-class _Repeated:
-    def __init__(self, images: np.ndarray, count: int) -> None:
-        self._images, self.shape = images, (count, *images.shape[1:])
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, span: slice) -> np.ndarray:
-        return self._images[np.arange(span.start, span.stop) % len(self._images)]
-
-
-SIDES = (4, 20, 44, 66, 68, 128, 256, 512, 1000)
-
-
-def measure(folder: Path) -> Iterator[Result]:
-    path = folder / "set" / "train.tfrecords"
-    for kind in KINDS:
-        yield from one_kind(kind, path)
-    for side in SIDES:
-        yield from one_size(side, path)
+CASES = [
+    _case("mnist", "MNIST", samples.mnist, 240_000),
+    _case("mnist_1024", "MNIST, batch 1024", samples.mnist, 240_000, 1024),
+    _case("mnist_shards", "MNIST from 64 shards", samples.mnist, 240_000, num_shards=64),
+    _case("gzip", "MNIST from gzip", samples.mnist, 120_000, compression="gzip"),
+    _case("classes", "28x28x1 of 1,000 classes", _noise(*MNIST_SHAPE, classes=1000), 240_000),
+    _case("tiny", "8x8x1 images", _noise(8, 8, 1), 300_000),
+    _case("cifar", "32x32x3 images from 64 shards", _noise(*CIFAR_SHAPE), 80_000, num_shards=64),
+    _case("raw_64", "raw 64x64x3 images, 12 KB each", _noise(64, 64, 3), 52_000),
+    _case("raw_224", "raw 224x224x3 images, 150 KB each", _noise(224, 224, 3), 12_000),
+    _case("floats", "vectors of 128 floats", samples.vectors, 300_000),
+    _case("ragged", "ragged lists from 64 shards", samples.ragged, 200_000, num_shards=64),
+    _case("ragged_1024", "ragged lists, batch 1024", samples.ragged, 200_000, 1024),
+    Case(
+        "png",
+        "Streaming 28x28 PNG files",
+        tuned.NAME,
+        partial(_files, make=samples.pngs, count=20_000, shape=MNIST_SHAPE, size=None),
+    ),
+    Case(
+        "jpeg",
+        "Streaming 500x375 JPEG files, resized to 224",
+        tuned.NAME,
+        partial(_files, make=samples.photos, count=1024, shape=(224, 224, 3), size=224),
+    ),
+    Case("preprocess", "Streaming MNIST through `preprocess`", tuned.NAME, _preprocess),
+    Case("decode_example", "`decode_example` on MNIST", "`parse_single_example`", _decode_example),
+]

@@ -1,21 +1,26 @@
-"""The whole `train` command with each recipe, once. It takes a quarter of an hour on two cores."""
+"""Each recipe on MNIST, in full, with a case for each seed: `training.fast.0`, and so on."""
 
 import time
-from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 
 import tfrecord_mnist as tm
 
-from benchmarks.harness import Result, command, run
+from benchmarks.harness import Bench, Case, Result
+
+RECIPES, SEEDS = ["fast", "accurate", "classic"], [0, 1, 2]
 
 
-def measure(folder: Path) -> Iterator[Result]:
-    tm.convert(folder)
-    seconds, accuracies = [], []
-    for recipe in ("fast", "classic"):
-        start = time.perf_counter()
-        printed = run(command("tfrecord_mnist", "train", "--directory", folder, "--recipe", recipe))
-        seconds.append(time.perf_counter() - start)
-        accuracies.append(float(printed.split()[-1]))
-    note = "test accuracy {:.2%}, against {:.2%}".format(*accuracies)
-    yield Result("`tfrecord_mnist train`, whole", "`--recipe classic`", 0, *seconds, 10, note)
+def _train(bench: Bench, recipe: str, seed: int) -> Result:
+    tm.convert(bench.folder)
+    train = tm.train  # This imports TensorFlow, ahead of the timing.
+    start = time.perf_counter()
+    test = train(bench.folder, recipe=recipe, seed=seed, steps=1 if bench.smoke else None).test
+    seconds = round(time.perf_counter() - start, 1)
+    return Result([seconds], facts={"right": test.correct, "examples": test.count})
+
+
+CASES = [
+    Case(f"{r}.{seed}", f"`{r}`", "", partial(_train, recipe=r, seed=seed), timeout_seconds=None)
+    for seed in SEEDS
+    for r in RECIPES
+]
