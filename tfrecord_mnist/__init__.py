@@ -29,10 +29,10 @@ if TYPE_CHECKING:
     from tfrecord_mnist.exporting import export as export
     from tfrecord_mnist.images.transform import Transform as Transform
     from tfrecord_mnist.model.cnn import build_cnn as build_cnn
-    from tfrecord_mnist.model.evaluate import Score as Score
     from tfrecord_mnist.model.evaluate import evaluate as evaluate
     from tfrecord_mnist.model.predict import Prediction as Prediction
     from tfrecord_mnist.model.predict import predict as predict
+    from tfrecord_mnist.model.scoring import Score as Score
     from tfrecord_mnist.model.train import Trained as Trained
     from tfrecord_mnist.model.train import train as train
     from tfrecord_mnist.read.data_sets import DataSet as DataSet
@@ -61,8 +61,9 @@ _EXPORTS = {
     "exporting": ["Export", "export"],
     "images.transform": ["Transform"],
     "model.cnn": ["build_cnn"],
-    "model.evaluate": ["Score", "evaluate"],
+    "model.evaluate": ["evaluate"],
     "model.predict": ["Prediction", "predict"],
+    "model.scoring": ["Score"],
     "model.train": ["Trained", "train"],
     "read.data_sets": ["DataSet", "DataSets", "read_data_sets"],
     "read.loader": ["Loader"],
@@ -88,7 +89,7 @@ if not TYPE_CHECKING:
                 return importlib.import_module("importlib.metadata").version(__name__)
             if sys.platform == "win32":
                 raise ImportError(errors.USE_WSL)
-            if _MODULES[name] in ("model.evaluate", "model.predict", "model.train"):
+            if _MODULES[name].startswith("model.") and name != "build_cnn":
                 backend.load_keras()
             return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 

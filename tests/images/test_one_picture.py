@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 
 import tfrecord_mnist as tm
 from tfrecord_mnist.images import codec, fitting
-from tfrecord_mnist.model import evaluate
+from tfrecord_mnist.model import scoring
 
 from helpers import image_file, tf_write
 
@@ -164,7 +164,7 @@ def seen_by_predict(inputs, shape, monkeypatch):
         tf.numpy_function(lambda batch: seen.append(batch.copy()), [images], [])
         return network(images)
 
-    monkeypatch.setattr(evaluate, "probabilities", probabilities)
+    monkeypatch.setattr(scoring, "probabilities", probabilities)
     list(tm.predict(keras.Sequential([keras.Input(shape), keras.layers.Flatten()]), inputs))
     return 255 * np.concatenate(seen)
 

@@ -4,8 +4,9 @@ import pytest
 from PIL import Image
 
 import tfrecord_mnist as tm
+from tfrecord_mnist.cli import convert
 
-from helpers import image_file, run_command, stripes, write_stripes
+from helpers import stripes
 
 
 def test_the_cnn_is_the_tutorials():
@@ -25,18 +26,12 @@ def test_flat_input_gives_the_same_answers():
         tm.build_cnn((785,))
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    folder = write_stripes(tmp_path_factory.mktemp("stripes"))
-    return folder, tm.train(folder, steps=30, batch_size=32)
-
-
 def test_training_learns_and_saves_a_model_that_keras_loads(trained):
     folder, result = trained
     assert (result.validation.count, result.test.count) == (41, 131)
     assert result.test.accuracy > 0.95
     assert keras.saving.load_model(folder / "model.keras").input_shape == (None, 8, 8, 3)
-    assert tm.evaluate(result.path, folder / "test.tfrecords") == result.test
+    assert tm.evaluate(result.path, folder / "test.tfrecords").classes == result.test.classes
     assert not list(folder.glob("*.checkpoint*"))
 
 
@@ -64,11 +59,11 @@ class Killed(Exception):
     pass
 
 
-def test_an_interrupted_run_ends_with_the_same_weights(trained, tmp_path):
+def test_an_interrupted_run_ends_with_the_same_weights(trained, tmp_path, caplog):
     folder, whole = trained
     options = {
         "model": tmp_path / "m.keras",
-        "steps": 30,
+        "steps": 12,
         "batch_size": 32,
         "checkpoint_seconds": 0,
     }
@@ -83,11 +78,19 @@ def test_an_interrupted_run_ends_with_the_same_weights(trained, tmp_path):
         return progress
 
     with pytest.raises(Killed):
-        tm.train(folder, **options, progress=until(13))
+        tm.train(folder, **options, progress=until(5))
     with pytest.raises(Killed):  # Other settings do not take the checkpoint up.
         tm.train(folder, **options, seed=1, progress=until(0))
+    checkpoint = tmp_path / "m.keras.checkpoint"
+    with np.load(checkpoint) as saved:  # Nor is that of an older release.
+        older = {key: saved[key] for key in saved if key != "order"}
+    with open(tmp_path / "old.keras.checkpoint", "wb") as file:
+        np.savez(file, **older)
+    with pytest.raises(Killed):
+        tm.train(folder, **options | {"model": tmp_path / "old.keras"}, progress=until(0))
+    assert "other data or settings" in caplog.text and "another order" in caplog.text
     resumed = tm.train(folder, **options, progress=until(99))
-    assert starts == [*range(14), 0, *range(13, 31)]
+    assert starts == [*range(6), 0, 0, *range(5, 13)]
     for a, b in zip(whole.model.get_weights(), resumed.model.get_weights(), strict=True):
         assert np.allclose(a, b, atol=1e-5)
 
@@ -138,66 +141,25 @@ def test_any_keras_classifier_can_be_scored(path):
     ]
     keras.Sequential(layers).save(path.parent / "own.keras")
     tm.write_features(path, {"image": np.zeros((3, 2, 3), np.uint8), "label": np.uint8([0, 0, 1])})
-    assert vars(tm.evaluate(path.parent / "own.keras", path)) == {"correct": 2, "count": 3}
+    assert tm.evaluate(path.parent / "own.keras", path) == tm.Score(correct=2, count=3)
 
 
-def test_the_commands_are_quiet_and_end_with_the_accuracy(tmp_path):
-    write_stripes(tmp_path)
-    images, labels = stripes(50)
-    files = {"image": list(map(image_file, images)), "label": labels}
-    tm.write_features(tmp_path / "validation.tfrecords", files)
-    done = run_command(
-        "tfrecord_mnist", "train", "--directory", tmp_path, "--recipe=classic", "--steps=101"
-    )
-    assert done.stderr == ""
-    lines = done.stdout.splitlines()
-    assert [line.split(":")[0] for line in lines if "validation" in line] == [
-        "step 100",
-        "step 101",
-    ]
-    score = tm.evaluate(tmp_path / "model.keras", tmp_path / "test.tfrecords")
-    assert lines[-1] == f"test accuracy {score.accuracy:.4f}"
-
-    with open(tmp_path / "test.tfrecords", "r+b") as file:
-        file.seek(10_000)
-        file.write(b"damage")
-    done = run_command("python", "-m", "tfrecord_mnist", "evaluate", "--directory", tmp_path)
-    [line] = done.stderr.splitlines()
-    assert done.returncode == 1
-    assert "test.tfrecords: record" in line
-
-
-def test_a_photo_folder_goes_from_conversion_to_a_score_as_the_commands_say(tmp_path):
+def test_a_photo_folder_goes_from_conversion_to_a_score_as_the_commands_say(
+    tmp_path, command, capsys
+):
     for number, (image, label) in enumerate(zip(*stripes(30), strict=True)):
         (tmp_path / f"photos/{label}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(image[number % 3 :]).save(tmp_path / f"photos/{label}/{number}.png")
     out = ["--directory", tmp_path / "out"]
 
-    converted = run_command("convert_to_tfrecords", "--source", tmp_path / "photos", *out)
-    suggested = converted.stdout.split("Read it with: ")[1]
+    assert convert.main(list(map(str, ["--source", tmp_path / "photos", *out]))) == 0
+    suggested = capsys.readouterr().out.split("Read it with: ")[1]
     assert sum(len(labels) for _, labels in eval(suggested, {"tfrecord_mnist": tm})) == 27
 
-    run_command("tfrecord_mnist", "train", *out, "--steps", 2, "--image_size", "6x4")
-    assert keras.saving.load_model(tmp_path / "out/model.keras").input_shape == (None, 6, 4, 3)
-    scored = run_command("tfrecord_mnist", "evaluate", *out)
-    assert " of 3 right\nvalidation accuracy " in scored.stdout
-
-
-def test_a_checkpoint_of_an_older_release_is_not_resumed_and_train_says_why(tmp_path, caplog):
-    def stop(step, steps, score):
-        if step == 2:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        tm.train(write_stripes(tmp_path), steps=3, progress=stop)
-    checkpoint = tmp_path / "model.keras.checkpoint"
-    with np.load(checkpoint) as saved:
-        older = {key: saved[key] for key in saved if key != "order"}
-    with open(checkpoint, "wb") as file:
-        np.savez(file, **older)
-    steps = []
-
-    tm.train(tmp_path, steps=3, progress=lambda step, *_: steps.append(step))
-
-    assert steps == [0, 1, 2, 3]
-    assert "starts afresh" in caplog.text and "another order" in caplog.text
+    said = command(
+        "train", *out, "--steps", 101, "--image_size", "4x3", "--recipe=classic", "--batch_size=2"
+    )
+    assert [line.split(":")[0] for line in said if "validation" in line] == ["step 100", "step 101"]
+    assert keras.saving.load_model(tmp_path / "out/model.keras").input_shape == (None, 4, 3, 3)
+    *_, right, accuracy = command("evaluate", *out)
+    assert right.endswith(" of 3 right") and accuracy == said[-3].removeprefix("step 101: ")

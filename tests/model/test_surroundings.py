@@ -1,6 +1,7 @@
 """The model calls, given other labels, folders, arguments and Keras settings than they expect."""
 
 import json
+import shutil
 import zipfile
 
 import numpy as np
@@ -9,13 +10,7 @@ from PIL import Image
 
 import tfrecord_mnist as tm
 
-from helpers import run_command, stripes, write_stripes
-
-
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    folder = write_stripes(tmp_path_factory.mktemp("stripes"))
-    return folder, tm.train(folder, steps=3)
+from helpers import image_file, run_command, stripes
 
 
 @pytest.mark.parametrize("label", [3, -2])
@@ -65,8 +60,9 @@ def test_unknown_keywords_and_arguments_of_the_wrong_kind_are_refused(trained):
     test = folder / "test.tfrecords"
     for call, arguments, wrong in [
         (tm.train, [folder], {"checkpoint_seconds": "9", "progress": True, "strategy": "mirrored"}),
-        (tm.evaluate, [result.path, test], {}),
-        (tm.predict, [result.path, test], {}),
+        (tm.train, [folder], {"transform": "{}", "flip": "no", "shift": -1, "zoom": 1}),
+        (tm.evaluate, [result, test], {"plot": test, "invert": "no"}),
+        (tm.predict, [result, test], {"csv": test, "top": 0, "invert": None}),
     ]:
         for unknown in ("nonsense", "subset"):
             with pytest.raises(TypeError, match=unknown):
@@ -74,41 +70,63 @@ def test_unknown_keywords_and_arguments_of_the_wrong_kind_are_refused(trained):
         for name, value in (wrong | {"planar": "no", "image_key": 0}).items():
             with pytest.raises(ValueError, match=name):
                 call(*arguments, **{name: value})
-    for inputs in ({test: 0.5}, np.zeros((2, 8, 8, 3)), None):
+    for inputs in ({test: 0.5}, [[0, 1], [1, 0]], None):
         with pytest.raises(ValueError, match="inputs"):
             tm.predict(result.path, inputs)
     with pytest.raises(ValueError, match="classic"):
         tm.build_cnn(classic="no")
 
 
-@pytest.mark.parametrize("way", ["command", "library"])
-def test_keras_settings_do_not_change_the_model(trained, tmp_path, way):
-    folder, usual = trained
+def run_with_odd_keras_settings(program, home):
     settings = {"image_data_format": "channels_first", "floatx": "float16", "epsilon": 0.4}
-    (tmp_path / "keras.json").write_text(json.dumps(settings | {"backend": "jax"}))
-    model, test = tmp_path / "m.keras", folder / "test.tfrecords"
-    program = (
-        f"import tfrecord_mnist as tm; m = tm.train({str(folder)!r}, model={str(model)!r}, steps=3)"
-        f"; assert tm.evaluate(m.path, {str(test)!r}) == m.test"
-        f"; assert len(list(tm.predict(m.path, {str(test)!r}))) == m.test.count"
-        "; import keras; assert keras.config.floatx() == 'float16'"
-    )
-    command = {
-        "command": [
-            "tfrecord_mnist",
-            "train",
-            "--directory",
-            folder,
-            "--model",
-            model,
-            "--steps=3",
-        ],
-        "library": ["python", "-c", program],
-    }[way]
-    done = run_command(*command, env={"KERAS_HOME": str(tmp_path), "KERAS_BACKEND": "torch"})
-    assert done.returncode == 0, done.stderr
+    (home / "keras.json").write_text(json.dumps(settings | {"backend": "jax"}))
+    environment = {"KERAS_HOME": str(home), "KERAS_BACKEND": "torch"}
+    return run_command("python", "-c", program, env=environment, cwd=home)
+
+
+def assert_as_usual(model, trained):
+    folder, usual = trained
     assert b"channels_first" not in zipfile.ZipFile(model).read("config.json")
     ours, theirs = (
-        [each.probability for each in tm.predict(path, test)] for path in (model, usual.path)
+        [each.probability for each in tm.predict(one, folder / "test.tfrecords")]
+        for one in (model, usual)
     )
     assert np.allclose(ours, theirs, atol=1e-4)
+
+
+def test_the_library_ignores_and_restores_keras_settings(trained, tmp_path):
+    program = f"""
+import tfrecord_mnist as tm
+folder = {str(trained[0])!r}
+m = tm.train(folder, model="m.keras", steps=12, batch_size=32)
+assert tm.evaluate(m.path, folder) == m.test
+assert len(list(tm.predict(m.path, folder + "/test.tfrecords"))) == m.test.count
+import keras
+assert keras.config.floatx() == "float16"
+"""
+    done = run_with_odd_keras_settings(program, tmp_path)
+
+    assert done.returncode == 0, done.stderr
+    assert_as_usual(tmp_path / "m.keras", trained)
+
+
+def test_the_commands_ignore_keras_settings_and_show_nothing_of_tensorflows_log(trained, tmp_path):
+    shutil.copytree(trained[0], tmp_path / "data", ignore=shutil.ignore_patterns("*.keras"))
+    images, labels = stripes(50)
+    files = {"image": list(map(image_file, images)), "label": labels}
+    tm.write_features(tmp_path / "data/validation.tfrecords", files)
+    # One process runs both commands, since starting it takes most of the time.
+    program = """
+from tfrecord_mnist.cli.main import main
+assert main(["train", "--directory=data", "--steps=12", "--batch_size=32"]) == 0
+with open("data/test.tfrecords", "r+b") as file:
+    file.seek(10_000)
+    file.write(b"damage")
+raise SystemExit(main(["evaluate", "--directory=data"]))
+"""
+    done = run_with_odd_keras_settings(program, tmp_path)
+
+    [line] = done.stderr.splitlines()
+    assert done.returncode == 1 and "test.tfrecords: record" in line
+    assert done.stdout.splitlines()[-1] == f"test accuracy {trained[1].test.accuracy:.4f}"
+    assert_as_usual(tmp_path / "data/model.keras", trained)

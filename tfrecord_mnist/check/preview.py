@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 
 from tfrecord_mnist import storage
+from tfrecord_mnist.check.drawing import GAP, GREY, LINE, TILE, paste_tile, write
 from tfrecord_mnist.check.opened import Opened
 from tfrecord_mnist.errors import DataError
-from tfrecord_mnist.images import augmenting, codec, fitting
+from tfrecord_mnist.images import augmenting, codec
 from tfrecord_mnist.images.batching import Executor
 from tfrecord_mnist.images.cropping import Cropper
 from tfrecord_mnist.images.layout import output_shape
@@ -22,9 +23,6 @@ from tfrecord_mnist.images.transform import Transform
 _COLUMNS = 10
 _MOST_ROWS = 4
 _MOST_SPLITS = 12
-# In pixels. MNIST's digits fill a tile at exactly four times their size.
-_TILE, _GAP, _LINE = 112, 8, 18
-_GREY = "#6e6e6e"
 
 
 _Example = dict[str, Any]
@@ -34,7 +32,7 @@ def _as_stored(split: Opened) -> Callable[[_Example, int], np.ndarray]:
     def pixels(example: _Example, row: int) -> np.ndarray:
         assert split.layout
         image = split.layout.image(example)
-        return codec.decode(image, "", (_TILE, _TILE)).shown if isinstance(image, bytes) else image
+        return codec.decode(image, "", (TILE, TILE)).shown if isinstance(image, bytes) else image
 
     return pixels
 
@@ -54,32 +52,6 @@ def _transformed(split: Opened, transform: Transform) -> Callable[[_Example, int
         return out[0]
 
     return pixels
-
-
-def _tile(pixels: np.ndarray) -> Image.Image | None:
-    """Returns pixels scaled to fit a tile; None if there are none."""
-    if not pixels.size:
-        return None
-    if pixels.dtype.kind == "f":  # From 0 to 1, or as far beyond as they go.
-        pixels = np.nan_to_num(pixels, posinf=0, neginf=0).astype(float)
-        low, high = pixels.min(initial=0), pixels.max(initial=1)
-        pixels = np.rint((pixels - low) / (high - low) * 255).astype(np.uint8)
-    pixels = fitting.with_depth(pixels[..., :3] if pixels.shape[2] > 4 else pixels, 3)
-    scale = _TILE / max(pixels.shape[:2])
-    height, width = (max(1, round(side * scale)) for side in pixels.shape[:2])
-    if scale < 1:
-        pixels = fitting.resized(pixels, (height, width))
-    tile = fitting.as_image(fitting.with_dtype(pixels, np.uint8))
-    return tile.resize((width, height), Image.Resampling.NEAREST)  # Shows each pixel as a square.
-
-
-def _write(sheet: Image.Image, place: tuple[int, int], text: str, width: int, fill: str) -> None:
-    """Writes one line, shortened to fit. The built-in font has only ASCII for certain."""
-    font = ImageFont.load_default(13)
-    text = text[:200].encode("unicode_escape").decode()
-    while font.getlength(text) > width:
-        text = text[:-4] + "..."
-    ImageDraw.Draw(sheet).text(place, text, fill, font)
 
 
 def _caption(split: Opened, example: _Example) -> str:
@@ -104,25 +76,21 @@ def _caption(split: Opened, example: _Example) -> str:
 def _panel(split: Opened, rows: int, transform: Transform | None) -> Image.Image:
     pixels_of = _transformed(split, transform) if transform else _as_stored(split)
     count = min(len(split.shards), rows * _COLUMNS)
-    across, down = _TILE + _GAP, _TILE + 2 * _LINE + _GAP
-    size = (_COLUMNS * across + _GAP, -(-count // _COLUMNS) * down + _LINE + 2 * _GAP)
+    across, down = TILE + GAP, TILE + 2 * LINE + GAP
+    size = (_COLUMNS * across + GAP, -(-count // _COLUMNS) * down + LINE + 2 * GAP)
     panel = Image.new("RGB", size, "white")
     title = f"{os.path.basename(split.path)}: the first {count} of {len(split.shards):,}"
-    _write(panel, (_GAP, _GAP), title, size[0] - 2 * _GAP, "black")
+    write(panel, (GAP, GAP), title, size[0] - 2 * GAP, "black")
     examples = (each for block in split.shards.blocks(0, count) for each in split.examples(block))
     for row, example in enumerate(examples):
-        x, y = _GAP + row % _COLUMNS * across, _LINE + 2 * _GAP + row // _COLUMNS * down
-        panel.paste((230, 230, 230), (x, y, x + _TILE, y + _TILE))
+        x, y = GAP + row % _COLUMNS * across, LINE + 2 * GAP + row // _COLUMNS * down
         try:
-            tile = _tile(pixels_of(example, row))
+            pixels = pixels_of(example, row)
         except DataError:
-            tile = None
-        if tile:
-            panel.paste(tile, (x + (_TILE - tile.width) // 2, y + (_TILE - tile.height) // 2))
-        else:
-            _write(panel, (x + 4, y + 4), "not shown", _TILE, _GREY)
-        _write(panel, (x, y + _TILE + 2), _caption(split, example), _TILE, "black")
-        _write(panel, (x, y + _TILE + _LINE), f"record {row}", _TILE, _GREY)
+            pixels = None
+        paste_tile(panel, (x, y), pixels)
+        write(panel, (x, y + TILE + 2), _caption(split, example), TILE, "black")
+        write(panel, (x, y + TILE + LINE), f"record {row}", TILE, GREY)
     return panel
 
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import keras
 
 from tfrecord_mnist.errors import flag, whole_number
+from tfrecord_mnist.images.shapes import Shape
 
 
-def image_shape(input_shape: Sequence[int]) -> tuple[int, ...]:
+def image_shape(input_shape: Sequence[int]) -> Shape:
     """Returns height, width and depth. A flat input is a square, grey or in colour."""
     if len(input_shape) in (2, 3):
-        return (*input_shape, 1)[:3]
+        return input_shape[0], input_shape[1], (*input_shape, 1)[2]
     for depth in (1, 3) if len(input_shape) == 1 else ():
         side = math.isqrt(input_shape[0] // depth)
         if side * side * depth == input_shape[0]:

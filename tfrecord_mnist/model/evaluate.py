@@ -1,123 +1,86 @@
 """`evaluate`: counting a model's right answers."""
 
-import contextlib
-import itertools
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError
-from tfrecord_mnist.images.layout import UNLABELLED, find_layout, require_labels
-from tfrecord_mnist.model import backend
-from tfrecord_mnist.model.cnn import image_shape
-from tfrecord_mnist.model.saving import ModelLike, load_model
+from tfrecord_mnist.images.layout import UNLABELLED, find_layout
+from tfrecord_mnist.model import backend, folders, saving, training_data
+from tfrecord_mnist.model.classifier import Batch, Classifier
+from tfrecord_mnist.model.plot import Plot
+from tfrecord_mnist.model.saving import ModelLike
+from tfrecord_mnist.model.scoring import Score, score_of
 from tfrecord_mnist.store import class_maps, splits
 from tfrecord_mnist.store.finding import Files
+from tfrecord_mnist.store.names import TEST, VALIDATION
 from tfrecord_mnist.store.shards import ShardSet
-from tfrecord_mnist.tfdata.input_fn import input_fn
 
-_BATCH_PIXELS, _SMALLEST_BATCH, _LARGEST_BATCH = 2**17, 128, 1024
 _RENUMBER = (
     "To number the classes alike, convert these files into the training set's directory with "
     "--split test, and score that."
 )
+# What is scored, for messages; its split, if that was chosen; and each batch with its labels.
+_Chosen = tuple[object, str | None, Iterator[tuple[Batch, Any]]]
 
 
-@dataclass(frozen=True)
-class Score:
-    """How many examples a model classified correctly, and how many there were."""
-
-    correct: int
-    count: int
-
-    @property
-    def accuracy(self) -> float:
-        return self.correct / self.count
+def _folder_in(files: Files) -> str | None:
+    """Returns the one folder that an argument names, if it does."""
+    only = files[0] if isinstance(files, list | tuple) and len(files) == 1 else files
+    if isinstance(only, str | os.PathLike) and storage.is_folder(path := storage.absolute(only)):
+        return path
+    return None
 
 
-@contextlib.contextmanager
-def explained(what: object) -> Iterator[None]:
-    """Turns TensorFlow's errors, which name no file, into ones that say what to do."""
-    try:
-        yield
-    except tf.errors.OpError as error:
-        lines = [line.strip() for line in error.message.splitlines()]
-        # The cause comes last before the list of nodes; Python's stack may precede it.
-        cause = next((a for a, b in itertools.pairwise(lines) if b.startswith("[[")), lines[-1])
-        if isinstance(error, tf.errors.DataLossError | tf.errors.InvalidArgumentError):
-            raise DataError(f"{what}: {cause} Try `tfrecord_mnist verify`.") from error
-        if isinstance(error, tf.errors.UnavailableError | tf.errors.AbortedError):
-            raise ConnectionError(f"A worker was lost; start them all again. {cause}") from error
-        raise
+def _holds_images(folder: str) -> bool:
+    """A plot or a preview may lie beside records."""
+    has_records = any(".tfrec" in name for name in storage.list_folder(folder))
+    return not has_records and bool(folders.pictures_in(folder))
 
 
-def probabilities(model: keras.Model, images: tf.Tensor) -> tf.Tensor:
-    return model(tf.reshape(images, [-1, *model.input_shape[1:]]), training=False)
+def _from_images(classifier: Classifier, folder: str) -> _Chosen:
+    paths, labels, split = folders.labelled_in(folder, classifier.class_names, classifier.outputs)
+
+    def batches() -> Iterator[tuple[Batch, np.ndarray]]:
+        done = 0
+        for batch in classifier.files(paths):
+            yield batch, labels[done : done + len(batch.places)]
+            done += len(batch.places)
+
+    return folder, split, batches()
 
 
-def batch_size(model: keras.Model) -> int:
-    """Returns how many images to classify in a call: more if they are small, since calls cost."""
-    height, width, _ = image_shape(model.input_shape[1:])
-    return min(max(_BATCH_PIXELS // (height * width), _SMALLEST_BATCH), _LARGEST_BATCH)
+def _split_to_score(classifier: Classifier, folder: str, **keys: Any) -> tuple[ShardSet, str]:
+    """Returns the test split, unless only the validation split has all its labels."""
+
+    def opened(split: str) -> ShardSet:
+        return ShardSet.of(os.path.join(folder, splits.file_of(split)))
+
+    there = splits.present(folder)
+    if VALIDATION not in there:
+        return opened(TEST), TEST
+    if TEST in there:
+        test = opened(TEST)
+        layout = find_layout(test, image_size=classifier.shape, **keys)
+        if training_data.can_be_scored(test, training_data.labels_in(test, layout)):
+            return test, TEST
+    return opened(VALIDATION), VALIDATION
 
 
-class Scorer:
-    """Counts a model's right answers on a set, each example once, over all replicas."""
-
-    def __init__(
-        self, model: keras.Model, shards: ShardSet, strategy: tf.distribute.Strategy, **layout: Any
-    ) -> None:
-        size = image_shape(model.input_shape[1:])
-        require_labels(shards, find_layout(shards, image_size=size, **layout))
-        self._batches = strategy.distribute_datasets_from_function(
-            lambda context: input_fn(
-                shards,
-                batch_size(model) * strategy.num_replicas_in_sync,
-                shuffle=False,
-                input_context=context,
-                image_size=size,
-                **layout,
-            )
-        )
-        self._shards, self._outputs = shards, model.output_shape[-1]
-
-        def count(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-            right = tf.argmax(probabilities(model, images), axis=1) == labels
-            beyond = (labels < UNLABELLED) | (labels >= self._outputs)
-            flags = tf.stack([right, labels == UNLABELLED, beyond, tf.ones_like(right)])
-            return tf.reduce_sum(tf.cast(flags, tf.int64), axis=1)
-
-        self._count = tf.function(
-            lambda batch: strategy.reduce("SUM", strategy.run(count, batch), axis=None)
-        ).get_concrete_function(self._batches.element_spec)
-
-    def __call__(self) -> Score:
-        with explained(self._shards):
-            counts = [self._count(batch).numpy() for batch in self._batches]
-        correct, unlabelled, beyond, count = np.sum(counts, axis=0).tolist()
-        if unlabelled:
-            raise DataError(
-                f"{unlabelled:,} of the {count:,} examples in {self._shards} have no label, so "
-                "they cannot be scored. Use predict."
-            )
-        if beyond:
-            raise DataError(
-                f"{beyond:,} of the {count:,} examples in {self._shards} have a label that the "
-                f"model cannot give: its labels run from 0 to {self._outputs - 1:,}."
-            )
-        return Score(correct, count)
-
-
-def _to_score(files: Files) -> Files:
-    if isinstance(files, str | os.PathLike) and splits.present(folder := storage.absolute(files)):
-        return os.path.join(folder, splits.file_of(splits.to_score(folder)))
-    return files
+def _chosen(classifier: Classifier, files: Files, **keys: Any) -> _Chosen:
+    folder, split = _folder_in(files), None
+    if folder and splits.present(folder):
+        shards, split = _split_to_score(classifier, folder, **keys)
+    elif folder and _holds_images(folder):
+        return _from_images(classifier, folder)
+    else:
+        shards = ShardSet.of(files)
+    maps = [("the training set", classifier.class_names), (shards, shards.class_names)]
+    class_maps.merged(maps, _RENUMBER)
+    return shards, split, ((each, each.labels) for each in classifier.records(shards, **keys))
 
 
 @backend.usual_settings()
@@ -125,32 +88,59 @@ def evaluate(
     model: ModelLike,
     files: Files,
     *,
+    plot: storage.PathLike | None = None,
+    invert: bool = True,
     image_key: str | None = None,
     label_key: str | None = None,
     planar: bool | None = None,
 ) -> Score:
-    """Scores a model on every example of a set.
+    """Scores a model on every example of a set. Images are prepared as in its training.
 
     Args:
         model: A .keras file, a directory that holds model.keras, a Keras model, or what `train`
             returns.
-        files: The records to score, named as for `input_fn`. A converted directory means its test
-            split, or else its validation split. Images are resized to the model's input.
+        files: Records, named as for `input_fn`; a converted directory; or a folder of images, whose
+            classes are matched to the model's by name. A directory or folder with several splits
+            means its test split, or validation where that lacks labels.
+        plot: A .png file on which to draw the confusion matrix and the most confident mistakes.
+        invert: Whether to invert images with the opposite background, as for `predict`.
         image_key: The feature that holds the image, if it is not a usual one.
         label_key: The feature that holds the label, if it is not a usual one.
         planar: Whether raw colours come channel by channel, as for `input_fn`.
 
     Returns:
-        The number of correct answers, the number of examples, and the accuracy.
+        The number of correct answers, the number of examples and the accuracy, also by class.
 
     Raises:
         DataError: The files are damaged, an example has no label or one that the model cannot
-            give, or the classes are numbered unlike the training set's.
+            give, or the classes are named or numbered unlike the training set's.
         FileNotFoundError: The model or the files are missing.
         ValueError: An argument is wrong.
     """
-    network, class_names = load_model(model)
-    shards = ShardSet.of(_to_score(files))
-    class_maps.merged([("the training set", class_names), (shards, shards.class_names)], _RENUMBER)
-    layout = {"image_key": image_key, "label_key": label_key, "planar": planar}
-    return Scorer(network, shards, tf.distribute.get_strategy(), **layout)()
+    picture = None if plot is None else saving.output_path("plot", plot, ".png")
+    classifier = Classifier(model, invert=invert)
+    keys = {"image_key": image_key, "label_key": label_key, "planar": planar}
+    what, split, batches = _chosen(classifier, files, **keys)
+    outputs, drawing = classifier.outputs, Plot()
+    correct, counts = np.zeros((2, outputs), np.int64)
+    total = unlabelled = 0
+    for batch, labels in batches:
+        total, unlabelled = total + len(labels), unlabelled + int(np.sum(labels == UNLABELLED))
+        np.add.at(counts, labels[(labels >= 0) & (labels < outputs)], 1)
+        np.add.at(correct, labels[labels == batch.probabilities.argmax(axis=1)], 1)
+        if picture:
+            drawing.add(batch, labels)
+    if unlabelled:
+        raise DataError(
+            f"{unlabelled:,} of the {total:,} examples in {what} have no label, so they cannot be "
+            "scored. Use predict."
+        )
+    if beyond := total - int(counts.sum()):
+        raise DataError(
+            f"{beyond:,} of the {total:,} examples in {what} have a label that the model cannot "
+            f"give: its labels run from 0 to {outputs - 1:,}."
+        )
+    score = score_of(correct, counts, classifier.class_names, split)
+    if picture:
+        saving.publish(picture, drawing.as_png(score, classifier.class_names))
+    return score

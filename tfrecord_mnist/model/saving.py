@@ -1,4 +1,4 @@
-"""Models and checkpoints on disk. Each file gets its name only once it is whole."""
+"""Models, checkpoints and results on disk. Each file gets its name only once it is whole."""
 
 import io
 import json
@@ -9,20 +9,31 @@ import tempfile
 import weakref
 import zipfile
 from collections.abc import Sequence
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import keras
+import msgspec
 import numpy as np
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError
+from tfrecord_mnist.model.preparation import Preparation
 
-# An extra member of the .keras archive, which Keras ignores.
-_CLASS_NAMES = "class_names.json"
+# Extra members of the .keras archive, which Keras ignores.
+_CLASS_NAMES, _PREPARATION = "class_names.json", "preparation.json"
 # Raise this when the order of `input_fn` for a seed changes, since a step then means other data.
 _ORDER = 2
+
+
+class Notes(NamedTuple):
+    """What a model's file holds besides the network."""
+
+    class_names: dict[int, str]
+    preparation: Preparation
+
+
 # Those of the networks that `train` has returned. Keras would track an attribute as its own state.
-class_names_of: weakref.WeakKeyDictionary[keras.Model, dict[int, str]] = weakref.WeakKeyDictionary()
+notes_of: weakref.WeakKeyDictionary[keras.Model, Notes] = weakref.WeakKeyDictionary()
 
 
 class _Trained(Protocol):
@@ -40,23 +51,43 @@ def model_path(path: storage.PathLike) -> str:
     return os.path.join(path, "model.keras") if storage.is_folder(path) else path
 
 
-def _publish(path: str, data: bytes) -> None:
+def output_path(name: str, given: storage.PathLike, suffix: str) -> str:
+    """Returns the absolute path of a file to write. The suffix guards other kinds of file."""
+    path = storage.absolute(given) if isinstance(given, str | os.PathLike) else ""
+    if not path.lower().endswith(suffix) or storage.is_folder(path):
+        raise ValueError(f"{name} must be a file whose name ends in {suffix}, not {given}.")
+    return path
+
+
+def publish(path: str, data: bytes) -> None:
     folder, name = storage.split(path)
     with storage.staged(folder, f"_partial-{name}") as staging:
         storage.write_bytes(os.path.join(staging, name), data)
 
 
-def save_model(model: keras.Model, class_names: dict[int, str], path: str) -> None:
+def save_model(model: keras.Model, notes: Notes, path: str) -> None:
     with tempfile.TemporaryDirectory() as folder, storage.errors_naming(folder):
         local = os.path.join(folder, "model.keras")
         model.save(local)
         with zipfile.ZipFile(local, "a") as archive:
-            archive.writestr(_CLASS_NAMES, json.dumps(class_names))
-        _publish(path, storage.read_bytes(local))
+            archive.writestr(_CLASS_NAMES, json.dumps(notes.class_names))
+            archive.writestr(_PREPARATION, msgspec.json.encode(notes.preparation))
+        publish(path, storage.read_bytes(local))
 
 
-def load_model(given: ModelLike) -> tuple[keras.Model, dict[int, str]]:
-    """Returns a network, and its class names if `train` made it."""
+def _notes_in(archive: zipfile.ZipFile) -> Notes:
+    names, preparation = (
+        archive.read(member) if member in archive.namelist() else b"{}"
+        for member in (_CLASS_NAMES, _PREPARATION)
+    )
+    return Notes(
+        msgspec.convert(json.loads(names), dict[int, str], str_keys=True),
+        msgspec.json.decode(preparation, type=Preparation),
+    )
+
+
+def load_model(given: ModelLike) -> tuple[keras.Model, Notes]:
+    """Returns a network and its notes, which are the defaults unless `train` made it."""
     if not isinstance(given, str | bytes | os.PathLike):
         model = given if isinstance(given, keras.Model) else getattr(given, "model", None)
         if not isinstance(model, keras.Model):
@@ -64,7 +95,7 @@ def load_model(given: ModelLike) -> tuple[keras.Model, dict[int, str]]:
                 "model must be a path, a Keras model or what train returns, not "
                 f"{type(given).__name__}."
             )
-        return model, class_names_of.get(model, {})
+        return model, notes_of.get(model, Notes({}, Preparation()))
     path = model_path(os.fsdecode(given))
     if not storage.exists(path):
         raise FileNotFoundError(f"There is no model at {path}. Run `tfrecord_mnist train` first.")
@@ -73,12 +104,13 @@ def load_model(given: ModelLike) -> tuple[keras.Model, dict[int, str]]:
         pathlib.Path(local).write_bytes(storage.read_bytes(path))
         try:
             with zipfile.ZipFile(local) as archive:
-                named = _CLASS_NAMES in archive.namelist()
-                names = json.loads(archive.read(_CLASS_NAMES)) if named else {}
+                notes = _notes_in(archive)
             model = keras.saving.load_model(local, compile=False)
         except (zipfile.BadZipFile, KeyError) as error:
             raise DataError(f"{path} is not a whole .keras model: {error}") from error
-    return model, {int(label): name for label, name in names.items()}
+        except (json.JSONDecodeError, msgspec.DecodeError) as error:
+            raise DataError(f"{path} is damaged, or from a newer release: {error}.") from error
+    return model, notes
 
 
 class Checkpoint:
@@ -102,7 +134,7 @@ class Checkpoint:
             step=step,
             order=_ORDER,
         )
-        _publish(self.path, file.getvalue())
+        publish(self.path, file.getvalue())
 
     def _afresh(self, origin: str) -> int:
         logging.getLogger("tfrecord_mnist").warning(

@@ -1,5 +1,6 @@
 """`train`: one loop for one device, several GPUs and several machines."""
 
+import dataclasses
 import math
 import numbers
 import os
@@ -14,12 +15,13 @@ import tensorflow as tf
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import none_or, one_of, whole_number
 from tfrecord_mnist.format import framing
-from tfrecord_mnist.images.shapes import ImageSize
-from tfrecord_mnist.model import backend, cluster
+from tfrecord_mnist.images.shapes import ImageSize, parse_size
+from tfrecord_mnist.images.transform import Transform, normalising
+from tfrecord_mnist.model import backend, cluster, preparation
 from tfrecord_mnist.model.cnn import build_cnn
-from tfrecord_mnist.model.evaluate import Score, Scorer, explained
 from tfrecord_mnist.model.recipes import RECIPES
-from tfrecord_mnist.model.saving import Checkpoint, class_names_of, model_path, save_model
+from tfrecord_mnist.model.saving import Checkpoint, Notes, model_path, notes_of, save_model
+from tfrecord_mnist.model.scoring import Score, Scorer, explained
 from tfrecord_mnist.model.training_data import open_splits
 from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
 from tfrecord_mnist.tfdata.input_fn import input_fn
@@ -65,15 +67,39 @@ def _step_function(
     return tf.function(lambda batches: strategy.run(on_replica, next(batches)))
 
 
+def _size_asked(image_size: ImageSize, transform: Transform) -> ImageSize:
+    size, own = parse_size(image_size), transform.size
+    if size and own and size[:2] != own:
+        raise ValueError("image_size and the transform's size differ. Give only one of them.")
+    return size or own
+
+
+def _normalised(network: keras.Model, transform: Transform) -> keras.Model:
+    """Makes `mean` and `std` a first layer, so that every saved model takes pixels from 0 to 1."""
+    if not transform.normalises:
+        return network
+    gain, lift = normalising(transform, network.input_shape[-1])
+    first = keras.layers.Normalization(mean=(-lift / gain).tolist(), variance=(gain**-2).tolist())
+    layers = [keras.Input(network.input_shape[1:]), first, *network.layers]
+    return keras.Sequential(layers, name=network.name)
+
+
 @backend.usual_settings()
 def train(
     directory: storage.PathLike,
     *,
     model: storage.PathLike | None = None,
-    recipe: Literal["fast", "classic"] = "fast",
+    recipe: Literal["fast", "accurate", "classic"] = "fast",
     steps: int | None = None,
     batch_size: int | None = None,
     image_size: ImageSize = None,
+    flip: bool | None = None,
+    shift: int | None = None,
+    rotate: float | None = None,
+    zoom: float | None = None,
+    brightness: float | None = None,
+    contrast: float | None = None,
+    transform: Transform | None = None,
     seed: int = 0,
     checkpoint_seconds: float = 10,
     strategy: tf.distribute.Strategy | None = None,
@@ -90,11 +116,21 @@ def train(
     Args:
         directory: Holds train.tfrecords and, optionally, validation and test.tfrecords.
         model: The .keras file to write, or a folder for model.keras. The default is `directory`.
-        recipe: Chooses the settings: "fast", or "classic" for the tutorial's.
+        recipe: Chooses the settings: "fast"; "accurate", which augments and trains for longer; or
+            "classic" for the tutorial's.
         steps: How many batches to train on. The default is the recipe's.
         batch_size: The examples per step, over all replicas. The default is the recipe's.
         image_size: The size to train at. The default is the stored size, up to a side of 64.
-        seed: Fixes the initial weights, the dropout and the order.
+        flip: Whether to mirror half of the images. No recipe does. This and the next five are as
+            in `Transform`, and each replaces that one setting of the recipe or of `transform`.
+        shift: Up to so many pixels each way.
+        rotate: Up to so many degrees each way.
+        zoom: Up to that fraction, in or out.
+        brightness: Up to that fraction, darker or lighter.
+        contrast: Up to that fraction, less or more.
+        transform: Replaces the recipe's augmentation, and its stretching of images to one size.
+            The model's file records how to crop and normalise for `evaluate` and `predict`.
+        seed: Fixes the initial weights, the dropout, the order and the augmentation.
         checkpoint_seconds: The time between checkpoints.
         strategy: Says where to train. The default is TF_CONFIG's machines, or all local GPUs.
         progress: Is called before the first step and after each, with the steps done, their total
@@ -112,6 +148,11 @@ def train(
         ValueError: An argument is wrong.
     """
     method = RECIPES[one_of("recipe", recipe, RECIPES)]
+    none_or("transform", transform, Transform, "a Transform")
+    moves = {"flip": flip, "shift": shift, "rotate": rotate, "zoom": zoom}
+    changes: dict[str, Any] = moves | {"brightness": brightness, "contrast": contrast}
+    given = {name: value for name, value in changes.items() if value is not None}
+    transform = dataclasses.replace(transform or method.transform, **given)
     seed = whole_number("seed", seed, at_least=0)
     if not (isinstance(checkpoint_seconds, numbers.Real) and checkpoint_seconds >= 0):
         raise ValueError(f"checkpoint_seconds must be 0 or more, not {checkpoint_seconds!r}.")
@@ -122,8 +163,9 @@ def train(
     path = model_path(model or os.path.join(directory, "model.keras"))
     if not path.endswith(".keras") or storage.is_folder(path):
         raise ValueError(f"The model must be a file whose name ends in .keras, not {path}.")
-    splits = open_splits(directory, image_size, **keys)
+    splits = open_splits(directory, _size_asked(image_size, transform), **keys)
     examples = splits.opened[TRAIN]
+    prepared = preparation.for_training(examples, splits.shape, transform, **keys)
     strategy = strategy or cluster.choose_strategy()
     replicas, chief = strategy.num_replicas_in_sync, cluster.is_chief(strategy)
     if batch_size is None:
@@ -135,10 +177,11 @@ def train(
 
     with strategy.scope():
         network = build_cnn(splits.shape, splits.num_classes, classic=method.classic, seed=seed)
+        network = _normalised(network, transform)
         optimizer = keras.optimizers.Adam(method.schedule(steps))
         optimizer.build(network.trainable_variables)
     data = splits.checksum, splits.shape, splits.num_classes, [key for key in keys.values() if key]
-    run = repr((data, method, steps, batch_size, seed, replicas))
+    run = repr((data, method, transform, steps, batch_size, seed, replicas))
     checkpoint = Checkpoint(path + ".checkpoint", run, [*network.variables, *optimizer.variables])
     done = checkpoint.restore()
     if not cluster.all_agree(strategy, done, framing.crc32c(run.encode())):
@@ -154,15 +197,23 @@ def train(
             seed=seed,
             start_step=done,
             input_context=context,
-            image_size=splits.shape,
-            **keys,
+            **preparation.reading(examples, splits.shape, transform, **keys),
         )
     )
     scorers = {
-        name: Scorer(network, splits.opened[name], strategy, **keys)
-        for name in (VALIDATION, TEST)
-        if name in splits.opened
+        name: Scorer(
+            network,
+            shards,
+            strategy,
+            preparation.reading(shards, splits.shape, prepared.transform, **keys),
+        )
+        for name, shards in splits.opened.items()
+        if name != TRAIN
     }
+
+    def score(split: str) -> Score | None:
+        return scorers[split](examples.class_names, split) if split in scorers else None
+
     take_step = _step_function(strategy, network, optimizer, method.label_smoothing, batch_size)
     report = progress or (lambda *_: None)
     report(done, steps, None)
@@ -171,15 +222,14 @@ def train(
         with explained(examples):
             take_step(iterator)
         due = step == steps or step % method.validate_every(steps) == 0
-        validation = scorers[VALIDATION]() if due and VALIDATION in scorers else None
+        validation = score(VALIDATION) if due else None
         # The first checkpoint comes at once, so a folder that cannot be written fails early.
         if chief and step < steps and time.monotonic() - saved_at >= checkpoint_seconds:
             checkpoint.save(step)
             saved_at = time.monotonic()
         report(step, steps, validation)
-    class_names_of[network] = examples.class_names
+    notes_of[network] = Notes(examples.class_names, prepared)
     if chief:
-        save_model(network, examples.class_names, path)
+        save_model(network, notes_of[network], path)
         checkpoint.remove()
-    test = scorers[TEST]() if TEST in scorers else None
-    return Trained(network, path if chief else None, validation, test)
+    return Trained(network, path if chief else None, validation, score(TEST))

@@ -46,7 +46,8 @@ def _training_shape(layout: layouts.Layout, image_size: ImageSize) -> Any:
     return max(1, round(height * scale)), max(1, round(width * scale)), layout.depth
 
 
-def _labels(shards: ShardSet, layout: layouts.Layout) -> set[int]:
+def labels_in(shards: ShardSet, layout: layouts.Layout) -> set[int]:
+    layouts.require_labels(shards, layout)
     if layout.label_key is None:
         return {layouts.UNLABELLED}
     tally = tally_of(shards, layout.label_key)
@@ -54,6 +55,13 @@ def _labels(shards: ShardSet, layout: layouts.Layout) -> set[int]:
         raise DataError(f"{layout.label_key!r} in {shards} has too many values to be a class.")
     missing = shards.survey.features[layout.label_key].optional
     return {*tally.counts, *([layouts.UNLABELLED] if missing else [])}
+
+
+def can_be_scored(shards: ShardSet, labels: set[int]) -> bool:
+    """Tells whether every example has a label, and says so if only some have."""
+    if layouts.UNLABELLED in labels and len(labels) > 1:
+        _log.warning("Skipping %r, since only some of its examples have labels.", str(shards))
+    return layouts.UNLABELLED not in labels
 
 
 def open_splits(directory: storage.PathLike, image_size: ImageSize, **keys: Any) -> Splits:
@@ -66,18 +74,16 @@ def open_splits(directory: storage.PathLike, image_size: ImageSize, **keys: Any)
             "path, or convert the data first."
         )
     layout = layouts.find_layout(train, image_size=image_size, **keys)
-    shape, labels = _training_shape(layout, image_size), _labels(train, layout)
+    shape, labels = _training_shape(layout, image_size), labels_in(train, layout)
     if min(labels) < 0:
         raise DataError(f"{train} has missing or negative labels. Training needs labels from 0 up.")
     opened = {TRAIN: train}
     for name, shards in found.items():
-        more = _labels(shards, layouts.find_layout(shards, image_size=shape, **keys))
+        more = labels_in(shards, layouts.find_layout(shards, image_size=shape, **keys))
         if min(more) < layouts.UNLABELLED:
             raise DataError(f"{shards} has the label {min(more)}. Training needs labels from 0 up.")
-        if layouts.UNLABELLED not in more:
+        if can_be_scored(shards, more):
             opened[name] = shards
-        elif len(more) > 1:
-            _log.warning("Skipping %r, since only some of its examples have labels.", str(shards))
         labels |= more
     num_classes = max(2, 1 + max(*labels, *train.class_names, 0))
     if num_classes > _MOST_CLASSES:

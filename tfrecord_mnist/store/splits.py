@@ -23,12 +23,6 @@ def present(folder: str) -> list[str]:
     return [split for split in USUAL if file_of(split) in there]
 
 
-def to_score(folder: str) -> str:
-    """Returns "test", unless there is only a validation split, as class folders give."""
-    there = present(folder)
-    return VALIDATION if VALIDATION in there and TEST not in there else TEST
-
-
 def open_directory(folder: str) -> dict[str, ShardSet]:
     """Opens the usual splits that a folder has, and refuses class maps that disagree."""
     opened = {}
