@@ -85,6 +85,8 @@ def test_an_image_folder_gives_its_labelled_split_and_numbers_are_labels(
     assert (score, score.split) == (tm.Score(3, 3), "validation")
     with pytest.raises(tm.DataError, match="no classes"):
         tm.evaluate(bars_model, tmp_path / "test")
+    with pytest.raises(ValueError, match="one folder"):
+        tm.evaluate(bars_model, [tmp_path / "val/0", tmp_path / "val/1"])
 
 
 @pytest.mark.parametrize("labels", [None, [0, -1]])

@@ -71,6 +71,17 @@ def test_every_route_crops_and_normalises_as_the_models_file_says(tmp_path, path
     np.testing.assert_allclose(first(expected), (expected - 0.4) / 0.2, atol=1e-5)
 
 
+def test_a_jpeg_file_is_cropped_as_its_record_is(path):
+    data = image_file(stripes(1)[0][0].repeat(9, 0).repeat(13, 1), "JPEG")
+    tm.write_features(path, {"image": [data]})
+    [([expected], _)] = tm.Loader(path, transform=tm.Transform(size=12, crop_fraction=0.8))
+    cropping = preparation.Preparation(fit="crop", crop_fraction=0.8)
+
+    assert np.allclose(cropping.applied(data, (12, 12, 3)), expected)
+    with pytest.raises(tm.DataError, match=r"a\.jpg"):
+        cropping.applied(data[:-99], (12, 12, 1), "a.jpg")
+
+
 def test_padding_keeps_the_whole_image():
     padded = preparation.Preparation(fit="pad").applied(np.full((2, 4, 3), 255, "u1"), (4, 4, 1))
     assert padded[..., 0].tolist() == [[0] * 4, [1] * 4, [1] * 4, [0] * 4]

@@ -15,7 +15,8 @@ _MOST_IMAGES, _MOST_OF_THE_EDGE = 0.9, 0.6
 # Paper in a dim photo is still at least this far from the model's background.
 _DIMMEST_PAPER = 0.25
 # As shares of the ink's strength: how uneven paper may be, and how far it may go the other way.
-_MOST_GRAIN, _MOST_GLARE = 0.2, 0.5
+# These pass noisy scans of MNIST's validation digits, and one in a hundred crops of photographs.
+_MOST_GRAIN, _MOST_GLARE = 0.12, 0.35
 # A smaller image is nearly all edge.
 _LEAST_SIDE = 8
 

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.images.layout import UNLABELLED, find_layout
+from tfrecord_mnist.images.suffixes import is_picture_name
 from tfrecord_mnist.model import backend, folders, saving, training_data
 from tfrecord_mnist.model.classifier import Batch, Classifier
 from tfrecord_mnist.model.plot import Plot
@@ -16,7 +17,7 @@ from tfrecord_mnist.model.saving import ModelLike
 from tfrecord_mnist.model.scoring import Score, score_of
 from tfrecord_mnist.store import class_maps, splits
 from tfrecord_mnist.store.finding import Files
-from tfrecord_mnist.store.names import TEST, VALIDATION
+from tfrecord_mnist.store.names import TEST, VALIDATION, is_usual
 from tfrecord_mnist.store.shards import ShardSet
 
 _RENUMBER = (
@@ -27,18 +28,19 @@ _RENUMBER = (
 _Chosen = tuple[object, str | None, Iterator[tuple[Batch, Any]]]
 
 
-def _folder_in(files: Files) -> str | None:
-    """Returns the one folder that an argument names, if it does."""
-    only = files[0] if isinstance(files, list | tuple) and len(files) == 1 else files
-    if isinstance(only, str | os.PathLike) and storage.is_folder(path := storage.absolute(only)):
-        return path
-    return None
+def _paths_in(files: Files) -> list[str]:
+    """Returns the paths that an argument lists. Anything else is for `ShardSet` to judge."""
+    listed = files if isinstance(files, list | tuple) else [files]
+    are_paths = all(isinstance(each, str | os.PathLike) for each in listed)
+    return list(map(storage.absolute, cast(list[str], listed))) if are_paths else []
 
 
-def _holds_images(folder: str) -> bool:
-    """A plot or a preview may lie beside records."""
-    has_records = any(".tfrec" in name for name in storage.list_folder(folder))
-    return not has_records and bool(folders.pictures_in(folder))
+def _holds_images(path: str) -> bool:
+    if not storage.is_folder(path):
+        return is_picture_name(path)
+    # A plot or a preview may lie beside records.
+    has_records = any(map(is_usual, storage.list_folder(path)))
+    return not has_records and bool(folders.pictures_in(path))
 
 
 def _from_images(classifier: Classifier, folder: str) -> _Chosen:
@@ -71,11 +73,14 @@ def _split_to_score(classifier: Classifier, folder: str, **keys: Any) -> tuple[S
 
 
 def _chosen(classifier: Classifier, files: Files, **keys: Any) -> _Chosen:
-    folder, split = _folder_in(files), None
-    if folder and splits.present(folder):
-        shards, split = _split_to_score(classifier, folder, **keys)
-    elif folder and _holds_images(folder):
-        return _from_images(classifier, folder)
+    paths, split = _paths_in(files), None
+    one_folder = len(paths) == 1 and storage.is_folder(paths[0])
+    if one_folder and splits.present(paths[0]):
+        shards, split = _split_to_score(classifier, paths[0], **keys)
+    elif paths and _holds_images(paths[0]):
+        if one_folder:
+            return _from_images(classifier, paths[0])
+        raise ValueError("To score images, name the one folder that holds a folder for each class.")
     else:
         shards = ShardSet.of(files)
     maps = [("the training set", classifier.class_names), (shards, shards.class_names)]

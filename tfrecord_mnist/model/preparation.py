@@ -7,6 +7,8 @@ from typing import Annotated, Any, cast
 import msgspec
 import numpy as np
 
+from tfrecord_mnist.errors import DataError
+from tfrecord_mnist.format.schema import JPEG_START
 from tfrecord_mnist.images import codec, fitting
 from tfrecord_mnist.images.cropping import Cropper
 from tfrecord_mnist.images.layout import find_layout
@@ -50,20 +52,24 @@ class Preparation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def transform(self) -> Transform:
         return Transform(fit=self.fit, crop_fraction=self.crop_fraction)
 
+    def _cropped(self, image: np.ndarray | bytes, shape: Shape, dtype: str) -> np.ndarray:
+        sized, out = dataclasses.replace(self.transform, size=shape[:2]), np.zeros(shape, dtype)
+        Cropper(sized, (), shape, dtype).crop(image, _NO_DRAWS, out, mirror=False)
+        return out
+
     def applied(self, image: np.ndarray | bytes, shape: Shape, name: str = "") -> np.ndarray:
         """Returns `[height, width, depth]` pixels, or an image file, as the network takes them."""
-        stretches = _only_stretches(self.transform)
-        if isinstance(image, bytes):
-            # A JPEG may be decoded at two thirds of this, which a crop must not have to enlarge.
-            spare = 1 if stretches else 1.5 / self.crop_fraction
-            least = tuple(math.ceil(side * spare) for side in shape[:2])
-            image = codec.decode(image, name, least).pixels
-        if stretches:
-            out = fitting.fitted(image, shape)
+        if _only_stretches(self.transform):
+            pixels = codec.decode(image, name, shape).pixels if isinstance(image, bytes) else image
+            out = fitting.fitted(pixels, shape)
+        elif isinstance(image, bytes) and image.startswith(JPEG_START):
+            try:  # The cropper decodes it at the scale at which `input_fn` does.
+                out = fitting.with_depth(self._cropped(image, (*shape[:2], 3), "uint8"), shape[2])
+            except DataError as error:
+                raise DataError(f"{name}: {error}") from None
         else:
-            sized = dataclasses.replace(self.transform, size=shape[:2])
-            out, pixels = np.zeros(shape, image.dtype), fitting.with_depth(image, shape[2])
-            Cropper(sized, (), shape, out.dtype.name).crop(pixels, _NO_DRAWS, out, mirror=False)
+            pixels = codec.decode(image, name).pixels if isinstance(image, bytes) else image
+            out = self._cropped(fitting.with_depth(pixels, shape[2]), shape, pixels.dtype.name)
         return out if out.dtype.kind == "f" else fitting.as_float(out)
 
 
