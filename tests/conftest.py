@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -15,6 +16,17 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Runs a single file in this process, which is sooner than starting workers."""
+    return 0 if len(config.args) == 1 and ".py" in config.args[0] else None
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector TensorFlow's modules, which it would search again and again."""
+    gc.freeze()
+    gc.set_threshold(5000)
 
 
 @pytest.fixture(scope="session")

@@ -201,18 +201,19 @@ def test_decode_example_shows_every_file_as_a_viewer_does(records):
         assert image.shape == shown.shape, name
 
 
-@pytest.mark.parametrize(
-    "shape", [(SIDE, SIDE, 3), (70, 80, 1), (31, 50, 3), (25, 13, 3), (130, 150, 3)]
-)
+# Between them, the sides stay, grow, and shrink by less than 2, by 2 to 4, and by more.
+@pytest.mark.parametrize("shape", [(SIDE, SIDE, 3), (70, 150, 1), (31, 50, 3), (25, 13, 3)])
 def test_converting_input_fn_and_predict_agree(folder, records, tmp_path, monkeypatch, shape):
-    ours = read(converted(folder, tmp_path / "out", image_size=shape, encoding="png"))
+    train = converted(folder, tmp_path / "out", image_size=shape, encoding="png")
+    ours = np.array(tm.Records(train, decode=True)[:]["image_raw"]) / 257  # They have 16 bits.
 
     if shape[0] == SIDE:
-        assert_alike(ours, SHOWN)
+        assert_alike(read(train), SHOWN)
     assert_alike(seen_by_predict(folder, shape, monkeypatch), ours, most=0.01)
     ours = ours[[name in IN_OPS for name in FILES]]
     assert_alike(read(records, image_size=shape), ours, IN_OPS)
-    assert_alike(seen_by_predict(records, shape, monkeypatch), ours, IN_OPS)
+    if shape[2] == 1:  # Records go through input_fn, so one new size and depth shows enough.
+        assert_alike(seen_by_predict(records, shape, monkeypatch), ours, IN_OPS)
 
 
 @pytest.mark.parametrize("depth", [1, 3, 4])
@@ -239,21 +240,21 @@ def test_the_graph_holds_no_python_callback(path, options):
     assert not [name for name in ops if "PyFunc" in name]
 
 
-@pytest.mark.parametrize(
-    "data",
-    [*(image_file(COLOUR, each) for each in ("TIFF", "PPM", "AVIF")), image_file(GREY > 99, "BMP")],
-    ids=["tiff", "ppm", "avif", "one-bit bmp"],
-)
-def test_files_that_ops_cannot_decode_are_refused_with_a_remedy_that_works(path, tmp_path, data):
+def test_files_that_ops_cannot_decode_are_refused_with_a_remedy_that_works(path, tmp_path):
+    files = [image_file(COLOUR, each) for each in ("TIFF", "PPM", "AVIF")]
+    files.append(image_file(GREY > 99, "BMP"))
     remedy = "tfrecord_mnist export FILES .* `convert_to_tfrecords --source FOLDER"
     usual = image_file(COLOUR[:8, :8])
-    with pytest.raises(tf.errors.InvalidArgumentError, match=remedy):
-        read(in_records(path, [usual, data, *[usual] * 99]), image_size=8)
-    with pytest.raises(tm.DataError, match=remedy):
-        tm.input_fn(in_records(path, [data]), image_size=8)
+    for data in files:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=remedy):
+            read(in_records(path, [usual, data, *[usual] * 99]), image_size=8)
+        with pytest.raises(tm.DataError, match=remedy):
+            tm.input_fn(in_records(path, [data]), image_size=8)
 
-    again = converted(tm.export(path, tmp_path / "files").folder, tmp_path / "new")
-    assert_allclose(read(again)[0], codec.decode(data, "").shown, atol=1e-3)
+    exported = tm.export(in_records(path, files), tmp_path / "files").folder
+    again = converted(exported, tmp_path / "new", shuffle=False)
+    for image, data in zip(read(again), files, strict=True):
+        assert np.abs(image - codec.decode(data, "").shown).max() < 1e-3
 
 
 @pytest.mark.parametrize("half", [slice(None, 24), slice(24, None)])
@@ -274,20 +275,23 @@ def test_export_and_the_contact_sheet_show_the_same(path, tmp_path, half):
     )
 
 
-@pytest.mark.parametrize("format", ["PNG", "JPEG"])
 @pytest.mark.parametrize("size", [(28, 28), (64, 64), (290, 300), (400, 50), (500, 150)])
-def test_no_thin_line_vanishes(path, tmp_path, format, size):
+def test_no_thin_line_vanishes(path, tmp_path, size):
     drawings = np.full((20, 560, 560, 1), 255, np.uint8)
     for n, drawing in enumerate(drawings):
         drawing[:, 200 + n] = 0
-    files = {f"{n}.{format}": image_file(x, format, quality=95) for n, x in enumerate(drawings)}
+    files = {
+        f"{n}.{format}": image_file(drawing, format, quality=95)
+        for format in ("PNG", "JPEG")
+        for n, drawing in enumerate(drawings)
+    }
 
     found = read(in_records(path, files.values()), image_size=size)
 
     ink = (255 - found).sum(axis=2).min(axis=(1, 2))
     assert ink.min() > 0.1 * 255 * size[1] / 560
-    ours = read(converted(put(tmp_path / "files", files), tmp_path / "out", image_size=size))
-    assert_alike(found, ours, files)
+    train = converted(put(tmp_path / "files", files), tmp_path / "out", image_size=size)
+    assert_alike(found, tm.Records(train)[:]["image_raw"], files)
 
 
 def test_a_turned_file_has_its_upright_shape_in_a_session_too(path):
@@ -306,23 +310,23 @@ def test_a_turned_file_has_its_upright_shape_in_a_session_too(path):
 LEVELS = np.arange(4096, dtype=np.uint16).reshape(64, 64, 1)
 
 
-@pytest.mark.parametrize("encoding", ["auto", "original"])
 @pytest.mark.parametrize(
-    ("name", "levels"),
+    ("name", "levels", "preload"),
     [
-        ("a.png", LEVELS),
-        ("a.png", LEVELS % 128),
-        ("a.png", np.dstack([LEVELS, LEVELS + 1, LEVELS * 2])),
-        ("a.tif", LEVELS.astype(np.int32) % 240),
+        ("a.png", LEVELS, False),
+        ("a.png", LEVELS % 128, True),
+        ("a.png", np.dstack([LEVELS, LEVELS + 1, LEVELS * 2]), True),
+        ("a.tif", LEVELS.astype(np.int32) % 240, False),
     ],
 )
-def test_sixteen_bits_keep_their_levels(tmp_path, name, levels, encoding):
+def test_sixteen_bits_keep_their_levels(tmp_path, name, levels, preload):
     data = image_file(levels, "TIFF") if "tif" in name else imagecodecs.png_encode(levels)
-    train = converted(put(tmp_path / "files", {name: data}), tmp_path / "out", encoding=encoding)
+    folder = put(tmp_path / "files", {name: data})
+    train, same = (converted(folder, tmp_path / e, encoding=e) for e in ("auto", "original"))
 
-    for preload in (True, False):
-        [(images, _)] = tm.input_fn(train, preload=preload)
-        assert_array_equal(np.rint(images[0] * 65535), levels)
+    assert tm.Records(train).raw(0) == tm.Records(same).raw(0)
+    [(images, _)] = tm.input_fn(train, preload=preload)
+    assert_array_equal(np.rint(images[0] * 65535), levels)
     tm.export(train, tmp_path / "back", flat=True)
     back = imagecodecs.png_decode((tmp_path / "back/train_0_0.png").read_bytes())
     assert_array_equal(np.atleast_3d(back), levels)

@@ -57,8 +57,10 @@ def test_a_possible_target_is_never_replaced_by_minus_one(path, key, values):
     assert advice(error.value) == {"label_key": key}
     for found, expected in zip(read(path, label_key=key)[1], values, strict=True):
         np.testing.assert_array_equal(found, expected)
-    exec(tm.inspect(path).splits[0].code, {})
-    assert next(iter(eval(f"tm.{reading_call(str(path))}")))[0].shape == (3, 6, 4, 3)
+    printed = {}
+    exec(tm.inspect(path).splits[0].code, printed)
+    assert printed["images"].shape == (3, 6, 4, 3)
+    assert reading_call(str(path)) == f"input_fn({str(path)!r}, label_key={key!r})"
 
 
 def test_ids_file_names_sizes_and_formats_are_no_targets(path):

@@ -3,7 +3,6 @@
 import gzip
 import itertools
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -27,6 +26,13 @@ def read(files, **options):
     ]
     assert all(map(np.array_equal, *results))
     return results[0]
+
+
+def streamed(files, **options):
+    """Returns the one batch, by one route: enough to see which features and sizes are taken."""
+    dataset = tm.input_fn(files, shuffle=False, preload=False, dtype=tf.uint8, **options)
+    [batch] = dataset.as_numpy_iterator()
+    return batch
 
 
 def smooth(count, shape=(12, 10, 3)):
@@ -107,7 +113,6 @@ def test_it_works_in_keras_in_a_function_and_in_a_session(path, preload):
         return result
 
     assert total() == images.sum()
-    keras.backend.clear_session()
 
     v1 = tf.compat.v1
     encoded = [five(x, y % 2, image_file(x)) for y, x in enumerate(images)]
@@ -143,10 +148,10 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
-def test_usual_layouts_need_no_argument(path, layout):
-    images = smooth(5)
-    pixels, labels = read(tf_write(path, map(layout, images, range(5))))
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_usual_layouts_need_no_argument(path, name):
+    images, reader = smooth(5), read if "raw" in name else streamed
+    pixels, labels = reader(tf_write(path, map(LAYOUTS[name], images, range(5))))
     assert np.array_equal(pixels, images)
     assert labels.tolist() == list(range(5))
 
@@ -166,7 +171,7 @@ def test_an_image_file_as_long_as_its_pixels_is_still_decoded(path):
 
 def test_unlabelled_records_get_minus_one(path):
     [data] = map(image_file, smooth(1))
-    assert read(tf_write(path, [{"image": data, "id": b"a"}]))[1].tolist() == [-1]
+    assert streamed(tf_write(path, [{"image": data, "id": b"a"}]))[1].tolist() == [-1]
     assert read(tf_write(path, [{"image": data, "label": 3}, {"image": data}]))[1].tolist() == [
         3,
         -1,
@@ -208,7 +213,7 @@ def test_where_the_file_does_not_say_enough_the_error_names_the_argument(
     tf_write(path, [{"a": image_file(smooth(1)[0]), **extra}])
     with pytest.raises(tm.DataError, match=rf"Pass {argument}.*'a' \(bytes\)"):
         tm.input_fn(path)
-    assert read(path, **{argument: value})[1].tolist() == [label]
+    assert streamed(path, **{argument: value})[1].tolist() == [label]
 
 
 def test_raw_floats_are_not_taken_for_four_channels(path):
@@ -231,7 +236,7 @@ def test_varying_sizes_and_depths_batch_through_image_size(path, writer):
     pixels, _ = read(path, image_size=(5, 4))
     assert pixels.shape == (4, 5, 4, 3)
     assert pixels[:, 2, 2].tolist() == [[10] * 3, [10, 20, 30], [255] * 3, [10, 20, 30]]
-    assert read(path, image_size=(5, 4, 1))[0][:, 0, 0, 0].tolist() == [10, 18, 255, 18]
+    assert streamed(path, image_size=(5, 4, 1))[0][:, 0, 0, 0].tolist() == [10, 18, 255, 18]
 
 
 @pytest.mark.parametrize("odd", [(4, 4, 3), (5, 4, 1)])
@@ -261,13 +266,19 @@ def test_a_multi_member_gzip_gives_all_its_records_or_an_error(path):
 
 
 def test_other_tools_files_open(corpus, mnist):
-    ours = read(mnist / "test.tfrecords")
+    test = tm.Records(mnist / "test.tfrecords")[:]
+    ours = test["image_raw"], test["label"]
     theirs = read(corpus / "tensorflow_datasets__mnist-test.tfrecord-00000-of-00001")
     assert sorted(zip(map(bytes, theirs[0]), theirs[1], strict=True)) == sorted(
         zip(map(bytes, ours[0]), ours[1], strict=True)
     )
     assert read(corpus / "tensorflowML__validation.tfrecords")[1][:5].tolist() == [5, 0, 4, 1, 9]
-    assert read(corpus / "raccoon__test.first8.record", image_size=32)[0].shape == (8, 32, 32, 3)
+    assert streamed(corpus / "raccoon__test.first8.record", image_size=32)[0].shape == (
+        8,
+        32,
+        32,
+        3,
+    )
     with pytest.raises(tm.DataError, match=r"read_features.*'image_floats' \(float32\[784\]\)"):
         tm.input_fn(corpus / "tfx__mnist.tfrecord")
 

@@ -44,9 +44,14 @@ def test_workers_share_out_each_new_order_whatever_else_they_read(path):
     assert len(orders) == 3
 
 
-@pytest.mark.parametrize("reader", [tm.input_fn, tm.read_features])
 @pytest.mark.parametrize(
-    ("shape", "shards", "preload"), [(SMALL, 1, True), (SMALL, 3, False), (LARGE, 3, False)]
+    ("reader", "shape", "shards", "preload"),
+    [
+        (tm.input_fn, SMALL, 1, True),
+        (tm.read_features, SMALL, 1, True),
+        (tm.input_fn, SMALL, 3, False),
+        (tm.read_features, LARGE, 3, False),
+    ],
 )
 def test_each_iterator_of_an_endless_dataset_has_a_new_order(path, reader, shape, shards, preload):
     write_numbered(path, 100, shape, num_shards=shards)

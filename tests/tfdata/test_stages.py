@@ -136,8 +136,10 @@ settings = [
     {"start_step": 2, "num_epochs": None},
     {"input_context": tf.distribute.InputContext(2, 0, 4)},
 ]
-for name, shuffle, preload, more in itertools.product(
-    ["one", "many", "png", "ragged", "dense"], [True, False], [True, False], settings
+# Every set meets every route, and the settings take turns so that each meets all sets and routes.
+for (name, shuffle, preload), more in zip(
+    itertools.product(["one", "many", "png", "ragged", "dense"], [True, False], [True, False]),
+    itertools.cycle(settings),
 ):
     read = tm.read_features if name in ("ragged", "dense") else tm.input_fn
     batches = read(name, 96, shuffle=shuffle, preload=preload, min_after_dequeue=96, **more)

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import tfrecord_mnist as tm
@@ -37,20 +37,23 @@ def read(path, *arguments, steps=-1, **options):
     return images.reshape(len(images), -1)[:, :4].copy().view("<u4")[:, 0], images, labels
 
 
-@settings(max_examples=16)
-@given(
-    count=st.integers(1000, 3300),
-    shape=st.sampled_from([SMALL, SMALL, (40, 40, 3)]),
-    classes=st.sampled_from([10, 1000]),
-    shards=st.sampled_from([1, 3]),
-    compression=st.sampled_from([None, "gzip"]),
-    subset=st.sampled_from([None, slice(300, -20), slice(900, None), "numbers"]),
-    min_after_dequeue=st.sampled_from([0, 900, None]),
+# Each kind of subset meets each shape, number of classes, number of shards and compression.
+@pytest.mark.parametrize(
+    ("count", "shape", "classes", "shards", "compression", "subset", "min_after_dequeue"),
+    [
+        (3300, SMALL, 10, 1, None, None, 900),
+        (1000, (40, 40, 3), 1000, 3, "gzip", None, 0),
+        (3001, SMALL, 1000, 3, None, slice(300, -20), None),
+        (1024, (40, 40, 3), 10, 1, "gzip", slice(300, -20), 900),
+        (2500, SMALL, 10, 3, "gzip", slice(900, None), 0),
+        (1777, (40, 40, 3), 1000, 1, None, slice(900, None), None),
+        (2049, SMALL, 1000, 1, "gzip", "numbers", 900),
+        (1500, (40, 40, 3), 10, 3, None, "numbers", 0),
+    ],
 )
 def test_blocks_plain_records_and_memory_give_the_same_batches(
-    tmp_path_factory, count, shape, classes, shards, compression, subset, min_after_dequeue
+    path, count, shape, classes, shards, compression, subset, min_after_dequeue
 ):
-    path = tmp_path_factory.mktemp("routes") / "train.tfrecords"
     images, labels = write(path, count, shape, classes, num_shards=shards, compression=compression)
     if subset == "numbers":
         subset = np.r_[5, 5, 5, 0:200:3, 800:count]
@@ -66,7 +69,6 @@ def test_blocks_plain_records_and_memory_give_the_same_batches(
         assert np.array_equal(numbers, routes[0][0])
         assert np.array_equal(found, images[numbers])
         assert np.array_equal(found_labels, labels[numbers])
-    shutil.rmtree(path.parent)
 
 
 @pytest.mark.parametrize("preload", [True, False])

@@ -30,23 +30,19 @@ def listed(target):
     return target.to_list() if isinstance(target, tf.RaggedTensor) else target.numpy().tolist()
 
 
-@pytest.mark.parametrize("raw", [False, True])
-@pytest.mark.parametrize(
-    ("values", "expected"),
-    [
-        ([b"cat", b"dog", b"cat"], None),
-        ([0.5, 1.5, 40.0], None),
-        ([[0, 1], [1, 0], [0, 1]], None),
-        ([[0.5], [0.25, 1.0], []], None),
-        ([b"\x00", b"\x07", b"\xf0"], [0, 7, 240]),
-    ],
-    ids=["text", "float", "one-hot", "ragged", "byte"],
-)
-def test_a_target_is_never_minus_one_unasked_and_comes_when_named(path, values, expected, raw):
-    sizes = {"height": 4, "width": 6, "depth": 1}
-    images = (
-        [{"image": x.tobytes(), **sizes} for x in IMAGES] if raw else [{"image": f} for f in FILES]
-    )
+# The values that are stored, and those that come back if they differ.
+TARGETS = {
+    "text": ([b"cat", b"dog", b"cat"], None),
+    "float": ([0.5, 1.5, 40.0], None),
+    "one-hot": ([[0, 1], [1, 0], [0, 1]], None),
+    "ragged": ([[0.5], [0.25, 1.0], []], None),
+    "byte": ([b"\x00", b"\x07", b"\xf0"], [0, 7, 240]),
+}
+
+
+@pytest.mark.parametrize(("values", "expected"), TARGETS.values(), ids=TARGETS)
+def test_a_target_is_never_minus_one_unasked_and_comes_when_named(path, values, expected):
+    images = [{"image": x.tobytes(), "height": 4, "width": 6, "depth": 1} for x in IMAGES]
     kinds = [{"kind": each} if each != [] else {} for each in values]
     tf_write(path, [a | b for a, b in zip(images, kinds, strict=True)])
 
@@ -56,6 +52,19 @@ def test_a_target_is_never_minus_one_unasked_and_comes_when_named(path, values, 
 
     assert_array_equal(found, IMAGES)
     assert listed(target) == (expected or values)
+
+
+def test_the_same_targets_come_with_image_files(path):
+    rows = [{key: v[n] for key, (v, _) in TARGETS.items() if v[n] != []} for n in range(3)]
+    tf_write(path, [{"image": data, **row} for data, row in zip(FILES, rows, strict=True)])
+
+    with pytest.raises(tm.DataError, match="label_key="):
+        tm.input_fn(path)
+    found, targets = batch(path, label_key=list(TARGETS), dtype=tf.uint8)
+
+    assert_array_equal(found, IMAGES)
+    for key, (values, expected) in TARGETS.items():
+        assert listed(targets[key]) == (expected or values)
 
 
 def test_a_list_of_keys_gives_a_dict_which_preprocess_sees_too(path):
@@ -108,21 +117,24 @@ MASKS = {
 }
 
 
-def write_masks(path, stored):
+def write_masks(path, forms):
     masks = [blocks(40, 60), blocks(130, 70)]
     files = [image_file(50 * each[..., None], "JPEG", quality=98) for each in masks]
-    tf_write(path, [{"image": f, "mask": stored(m)} for f, m in zip(files, masks, strict=True)])
+    rows = [{key: stored(mask) for key, stored in forms.items()} for mask in masks]
+    tf_write(path, [{"image": data, **row} for data, row in zip(files, rows, strict=True)])
 
 
-@pytest.mark.parametrize("stored", MASKS.values(), ids=MASKS)
-def test_masks_in_any_form_come_as_the_loader_gives_them(path, stored):
-    write_masks(path, stored)
-    options = {"label_key": "mask", "shuffle": False, "transform": tm.Transform(size=21, fit="pad")}
+def test_masks_in_any_form_come_as_the_loader_gives_them(path):
+    forms = {f"{name} mask": stored for name, stored in MASKS.items()}
+    write_masks(path, forms)
+    padded = tm.Transform(size=21, fit="pad")
+    options = {"label_key": list(forms), "shuffle": False, "transform": padded}
 
     [(_, ours)], [(_, twin)] = tm.input_fn(path, **options), tm.Loader(path, **options)
 
-    assert_array_equal(ours.numpy(), twin, strict=True)
-    assert set(twin.ravel()) == {0, 1, 2, 3, 4}
+    for key in forms:
+        assert_array_equal(ours[key].numpy(), twin[key], key, strict=True)
+        assert set(twin[key].ravel()) == {0, 1, 2, 3, 4}, key
 
 
 @pytest.mark.parametrize(
@@ -135,7 +147,7 @@ def test_masks_in_any_form_come_as_the_loader_gives_them(path, stored):
     ids=str,
 )
 def test_a_mask_follows_its_image(path, options):
-    write_masks(path, MASKS["bytes"])
+    write_masks(path, {"mask": MASKS["bytes"]})
 
     images, masks = batch(path, label_key="mask", num_epochs=20, dtype=tf.uint8, **options)
 
