@@ -1,12 +1,14 @@
 """What has to hold for `preprocess`, for saved iterators and for the log."""
 
 import gc
+import traceback
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfrecord_mnist as tm
+from tfrecord_mnist.tfdata import pipeline
 
 from helpers import image_file, numbered_images, run_command, tf_write, write_numbered
 
@@ -47,6 +49,26 @@ def test_preprocess_may_branch_loop_call_python_and_read_variables(path, shape, 
         dataset = tm.input_fn(path, batch, shuffle=False, preprocess=preprocess)
         gc.collect()  # The dataset has to keep the callback alive.
         assert labels(dataset) == expected
+
+
+def test_inside_a_function_autograph_rewrites_preprocess_but_not_the_package(path, monkeypatch):
+    write_numbered(path, 4)
+    callers = []
+
+    @tf.autograph.experimental.do_not_convert
+    def cpu_replicas():
+        callers.extend(frame.name for frame in traceback.extract_stack())
+        return 1
+
+    @tf.function
+    def batches():
+        images = tm.input_fn(path, shuffle=False, preprocess=branching)
+        return next(iter(images))[1], next(iter(tm.read_features(path, shuffle=False)))["label"]
+
+    monkeypatch.setattr(pipeline, "cpu_replicas", cpu_replicas)
+
+    assert [each.numpy().tolist() for each in batches()] == [[1000, 1, 1002, 3], [0, 1, 2, 3]]
+    assert {"input_fn", "read_features"} <= set(callers)  # Rewritten, they start with "tf__".
 
 
 def test_preprocess_may_return_ragged_and_sparse_values(path):

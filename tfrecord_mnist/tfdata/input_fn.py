@@ -17,7 +17,7 @@ from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.tfdata import examples, origins, parsing, pipeline, transform_ops
 from tfrecord_mnist.tfdata.decoder import Decoder, Rows
 from tfrecord_mnist.tfdata.draws import map_with_draws
-from tfrecord_mnist.tfdata.ops import plain
+from tfrecord_mnist.tfdata.ops import plain, unconverted
 from tfrecord_mnist.tfdata.pixel_ops import checked_dtype
 from tfrecord_mnist.tfdata.plan import Plan, Request, make_plan
 from tfrecord_mnist.tfdata.target_ops import unlabelled
@@ -111,6 +111,7 @@ def _preloaded(plan: Plan, decoder: Decoder, ending: _Ending) -> Dataset:
     return pipeline.batches(plan, table, finish, ending.row_bytes, ending.then)
 
 
+@unconverted
 def input_fn(
     files: Files | ShardSet,
     batch_size: int = 128,

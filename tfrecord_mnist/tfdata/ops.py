@@ -1,16 +1,34 @@
 """Small tools for the functions of a pipeline."""
 
+import contextvars
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import tensorflow as tf
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 def plain(function: Callable[..., Any]) -> Callable[..., Any]:
     """Spares a function AutoGraph, which takes a tenth of a second. Ours need none of it."""
     return tf.autograph.experimental.do_not_convert(functools.partial(function))
+
+
+def unconverted(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Keeps a caller's `tf.function` from rewriting all that a function calls, which takes seconds.
+
+    Unlike `plain`, it leaves AutoGraph on, for the caller's own `preprocess`.
+    """
+
+    @functools.wraps(function)
+    def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        # `run` is written in C, and AutoGraph does not follow a call through it.
+        return contextvars.copy_context().run(function, *arguments, **keywords)
+
+    return call
 
 
 def lookup(column: np.ndarray) -> Callable[[Any], tf.Tensor]:

@@ -14,6 +14,7 @@ from tfrecord_mnist.store.finding import Files
 from tfrecord_mnist.store.shards import Rows, ShardSet
 from tfrecord_mnist.store.tables import load_table, table_bytes, unclear
 from tfrecord_mnist.tfdata import origins, parsing, pipeline
+from tfrecord_mnist.tfdata.ops import unconverted
 from tfrecord_mnist.tfdata.plan import Plan, Request, make_plan
 
 # Each feature that passes the buffer by itself adds to the cost of every hand.
@@ -101,6 +102,7 @@ def _as_records(plan: Plan, specs: Mapping[str, Any] | None, preloaded: bool) ->
     return pipeline.batches(plan, origin, parse, plan.record_bytes if dense else None)
 
 
+@unconverted
 def read_features(
     files: Files,
     batch_size: int = 128,
