@@ -69,9 +69,9 @@ def test_without_randomness_it_agrees_with_the_loader(path, options):
 )
 def test_with_randomness_it_agrees_with_the_loader_in_distribution(path, transform):
     image = picture(16, 20)
-    tf_write(path, [{"image": image_file(image, "JPEG") if transform.size else image_file(image)}])
+    tf_write(path, [{"image": image_file(image, "JPEG" if transform.size else "PNG")}] * 200)
     readers = (tm.input_fn, tm.Loader)
-    ours, twin = (pixels(read(path, num_epochs=4000, transform=transform)) for read in readers)
+    ours, twin = (pixels(read(path, num_epochs=20, transform=transform)) for read in readers)
 
     assert twin.std(0).mean() > 0.05
     assert_allclose(ours.mean(0), twin.mean(0), atol=0.035)
