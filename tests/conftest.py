@@ -48,6 +48,18 @@ def mnist(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def few_digits(mnist, tmp_path_factory):
+    """A directory with the first few digits of each of MNIST's splits. Do not change it."""
+    import tfrecord_mnist as tm
+
+    folder = tmp_path_factory.mktemp("digits")
+    for split, count in {"train": 641, "validation": 50, "test": 129}.items():
+        first = tm.Records(mnist / f"{split}.tfrecords")[:count]
+        tm.write_images(folder / f"{split}.tfrecords", first["image_raw"], first["label"])
+    return folder
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "train.tfrecords"

@@ -5,6 +5,7 @@ import importlib.util
 import re
 import runpy
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -53,13 +54,14 @@ def in_a_new_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if EXAMPLE.search(p.read_text()) and p != TUTORIAL], ids=name_of
 )
-def test_the_python_examples_run(page, tmp_path):
-    tm.convert(tmp_path / "data")
+def test_the_python_examples_run(page, tmp_path, mnist, few_digits):
+    examples = EXAMPLE.findall(page.read_text())
+    trains = re.search(r"\.(fit|train)\(", "".join(examples))
+    shutil.copytree(few_digits if trains else mnist, tmp_path / "data")
     write_photos(1)
     names = {"tm": tm}
-    for code in EXAMPLE.findall(page.read_text()):
-        # A few steps show that the training script works.
-        code = re.sub(r"(fit\(train|evaluate\(test)\b", r"\1.take(1)", code)
+    for code in examples:
+        code = code.replace("fit(train,", "fit(train.take(1),")  # A step shows that it works.
         exec(compile(code.replace("/tmp/", f"{tmp_path}/"), page.name, "exec"), names)
 
 

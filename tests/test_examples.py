@@ -9,9 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image, ImageDraw
-
-import tfrecord_mnist as tm
 
 from helpers import run_command, tinted_photo
 
@@ -23,6 +22,7 @@ def run(tmp_path, monkeypatch, capsys):
     """Runs a script in this process, which has TensorFlow loaded. Returns its output and names."""
 
     def run(name, *arguments):
+        tf.random.set_seed(0)  # Other tests leave theirs behind.
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
         names = runpy.run_path(str(EXAMPLES / name), run_name="__main__")
@@ -31,31 +31,21 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
-@pytest.fixture(scope="module")
-def digits(mnist, tmp_path_factory):
-    """A directory with the first few digits of each of MNIST's splits."""
-    folder = tmp_path_factory.mktemp("digits")
-    for split, count in {"train": 641, "validation": 50, "test": 129}.items():
-        first = tm.Records(mnist / f"{split}.tfrecords")[:count]
-        tm.write_images(folder / f"{split}.tfrecords", first["image_raw"], first["label"])
-    return folder
-
-
 def percent(said, before):
     return float(re.search(rf"{before}: ([\d.]+)%", said)[1])
 
 
-def test_keras_learns_the_digits(run, digits):
-    said, _ = run("mnist_keras.py", digits, "--batch_size", 32, "--epochs", 1)
+def test_keras_learns_the_digits(run, few_digits):
+    said, _ = run("mnist_keras.py", few_digits, "--batch_size", 32, "--epochs", 1)
 
     assert "val_accuracy" in said
     assert percent(said, "Test accuracy") > 60
 
 
-def test_the_old_tutorial_lowers_its_loss_and_drops_the_short_batch(run, digits):
+def test_the_old_tutorial_lowers_its_loss_and_drops_the_short_batch(run, few_digits):
     flags = ["--num_epochs", 7, "--batch_size", 20, "--learning_rate", 0.1]
 
-    said, names = run("fully_connected_reader.py", "--train_dir", digits, *flags)
+    said, names = run("fully_connected_reader.py", "--train_dir", few_digits, *flags)
 
     first, _, last = map(float, re.findall(r"loss ([\d.]+)", said))
     assert first == pytest.approx(np.log(10), abs=0.2) and last < 1
@@ -121,11 +111,11 @@ def test_rotated_boxes_stay_on_their_objects_when_mirrored(run, tmp_path):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs the torch extra")
-def test_two_pytorch_processes_learn_and_score_each_example_once(digits):
+def test_two_pytorch_processes_learn_and_score_each_example_once(few_digits):
     # Both splits end in a batch of one example, which two processes cannot share.
     script, loopback = EXAMPLES / "pytorch_two_processes.py", {"GLOO_SOCKET_IFNAME": "lo"}
 
-    done = run_command("python", script, digits, "--batch_size", 32, env=loopback)
+    done = run_command("python", script, few_digits, "--batch_size", 32, env=loopback)
 
     assert done.returncode == 0, done.stderr
     assert done.stdout.endswith("% of 129 images\n")

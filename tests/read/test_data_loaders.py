@@ -1,4 +1,4 @@
-"""`Records` as PyTorch's DataLoader uses it: through `__getitems__`, and in forked workers."""
+"""`Records.__getitems__`, and reading in forked workers. test_docs.py runs a real DataLoader."""
 
 import numpy as np
 import pytest

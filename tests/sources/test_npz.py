@@ -9,7 +9,7 @@ IMAGES, LABELS = numbered_images(20, (6, 5)), np.arange(20) % 4
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 @pytest.mark.parametrize("shuffle", [False, True])
-def test_keras_file_gives_both_splits(folder, convert, save, shuffle):
+def test_x_train_and_x_test_give_both_splits(folder, convert, save, shuffle):
     arrays = {"x_train": IMAGES, "y_train": np.arange(20)[:, None]}
     save(folder / "mnist.npz", **arrays, x_test=IMAGES[:2], y_test=[0, 1])
 
