@@ -1,11 +1,19 @@
 import gc
+import itertools
 import os
 from pathlib import Path
 
 import hypothesis
 import pytest
 
+import servers
+
+_numbers = itertools.count()
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# No setting of the person who runs the tests may lead them to a real server.
+for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+    del os.environ[name]
+os.environ["FSSPEC_CONFIG_DIR"] = os.devnull
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -63,3 +71,30 @@ def few_digits(mnist, tmp_path_factory):
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "train.tfrecords"
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """The folder for downloads, which is not made until it is needed."""
+    folder = tmp_path_factory.getbasetemp() / f"cache-{next(_numbers)}"
+    monkeypatch.setenv("TFRECORD_MNIST_CACHE", str(folder))
+    monkeypatch.delenv("TFRECORD_MNIST_CACHE_LIMIT", raising=False)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def _s3_server():
+    with servers.moto() as port, servers.proxy(port) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def s3(_s3_server, monkeypatch):
+    """The proxy in front of an S3 server. Its `bucket` is the URL of a new, empty bucket."""
+    for name, value in servers.s3_environment(_s3_server.url).items():
+        monkeypatch.setenv(name, value)
+    name = f"bucket-{next(_numbers)}"
+    assert servers.send(_s3_server.port, "PUT", f"/{name}")[0] == 200
+    _s3_server.reset()
+    _s3_server.bucket = f"s3://{name}"
+    return _s3_server

@@ -19,8 +19,20 @@ from helpers import run_command
 PACKAGE = Path(tm.__file__).parent
 # Each may import only from those before it.
 LAYERS = [
-    *("errors", "forking", "limits", "permutation", "parallel", "storage", "format", "store"),
-    *("images", "sources", "write", "read", "tfdata", "check", "exporting", "model", "cli"),
+    *("errors", "forking", "limits", "permutation", "parallel", "progress", "remote", "storage"),
+    *(
+        "format",
+        "store",
+        "images",
+        "sources",
+        "write",
+        "read",
+        "tfdata",
+        "check",
+        "exporting",
+        "model",
+        "cli",
+    ),
 ]
 
 

@@ -131,15 +131,17 @@ class _Split:
 @contextlib.contextmanager
 def _staged(folder: str) -> Iterator[str]:
     """Gives a place whose contents move into the folder, which must be empty, on success."""
-    is_new = not os.path.lexists(folder)
-    if not is_new and not os.path.isdir(folder):
+    remote = storage.is_url(folder)
+    is_new = not remote and not os.path.lexists(folder)
+    if storage.is_file(folder) or not (remote or is_new or os.path.isdir(folder)):
         raise NotADirectoryError(f"{folder} is a file. Name a new or empty folder.")
     if there := [name for name in storage.list_folder(folder) if not is_clutter(name)]:
         raise FileExistsError(
             f"{folder} already holds {first_few(there)}. Name a new or empty folder, so that "
             "no file is replaced and no older image is mixed in."
         )
-    os.makedirs(os.path.join(folder, _STAGING))  # Of two exports at once, the second fails here.
+    if not remote:  # Of two exports at once, the second fails here.
+        os.makedirs(os.path.join(folder, _STAGING))
     try:
         with storage.staged(folder, _STAGING) as staging:
             yield staging
@@ -188,7 +190,7 @@ def export(
 
     Args:
         files: A path, a split's name, a glob, a folder, or a list of them.
-        to: A new or empty local folder. After an error it is as it was.
+        to: A new or empty folder. After an error it is as it was, unless an upload failed.
         format: "png" or "jpg". A stored file of that format is copied unchanged, unless it needs
             turning, a white background or other colours to look the same in every program.
         flat: Whether to put all files in `to` itself.
@@ -209,8 +211,7 @@ def export(
     extension, folder = str(format).lower(), storage.absolute(to)
     if extension not in _KINDS:
         raise ValueError(f"format must be 'png' or 'jpg', not {format!r}.")
-    if storage.has_scheme(folder):
-        raise ValueError(f"Images are exported to a local folder, not to {folder}.")
+    storage.require_writable(folder)
     splits = []
     for name, selections in by_split(files).items():
         shards = ShardSet(selections)

@@ -1,7 +1,8 @@
-"""File operations on local paths and, through `tf.io.gfile`, on URLs."""
+"""File operations on local paths and, through fsspec, on URLs."""
 
 import contextlib
 import errno
+import fnmatch
 import glob as local_glob
 import io
 import itertools
@@ -12,14 +13,17 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO, Literal, cast
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, BinaryIO, Literal, TypeVar, cast
+from urllib.parse import unquote
 
 import numpy as np
 
 from tfrecord_mnist import forking
+from tfrecord_mnist.remote import driver, listings, reader
 
 PathLike = str | os.PathLike[str]
+Result = TypeVar("Result")
 # Ranges that start in one such window are read together, unless they lie too far apart.
 _WINDOW_BYTES = 2**20
 # A system call takes as long as copying about this much from the page cache.
@@ -30,85 +34,96 @@ _FEWEST_JOINED = 16
 _WRITE_BYTES = 2**20
 
 
-def has_scheme(path: str) -> bool:
-    """Tells whether TensorFlow, rather than the operating system, serves the path.
+def is_url(path: str) -> bool:
+    """Tells whether fsspec, rather than the operating system, serves the path.
 
-    >>> has_scheme("ram://data/train.tfrecords"), has_scheme("/tmp/data")
+    >>> is_url("memory://data/train.tfrecords"), is_url("/tmp/data")
     (True, False)
     """
     return "://" in path and re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*://", path) is not None
 
 
+def _checked_url(scheme: str, rest: str) -> str:
+    """Refuses secrets, since a path appears in messages, and a kind of URL that cannot be read."""
+    url = f"{scheme}://{rest}"
+    user = r"[^/]*@|[^/:]*:(?![0-9]+(/|$)).*@" if driver.is_web(url) else r"[^/:]*:.*@"
+    if re.match(user, rest) or (driver.is_web(url) and "?" in rest):
+        raise ValueError(
+            f"A URL that begins {scheme}:// has a user name, a password or a query, which would "
+            "show in messages. Leave that out, and put credentials in the driver's own settings."
+        )
+    driver.require_driver(url)
+    folder, slash, name = rest.rstrip("/").rpartition("/")
+    return f"{scheme}://{folder}{slash}{unquote(name) if driver.is_web(url) else name}"
+
+
 def absolute(path: PathLike) -> str:
-    """Returns a path that means the same in another process or working directory."""
+    """Returns a path that means the same in another process or working directory.
+
+    >>> absolute("file:///tmp/my%20data/"), absolute("MEMORY://data/")
+    ('/tmp/my data', 'memory://data')
+    """
     text = os.fsdecode(path)
-    return text if has_scheme(text) else os.path.abspath(os.path.expanduser(text))
+    if is_url(text):
+        scheme, _, rest = text.partition("://")
+        if scheme.lower() != "file":
+            return _checked_url(scheme.lower(), rest)
+        text = unquote(re.sub("^localhost(?=/)", "", rest), errors="surrogateescape")
+    elif isinstance(path, os.PathLike) and re.match(r"(s3|gs|https?|memory):/", text):
+        raise ValueError("pathlib drops a slash from a URL. Pass the URL as a str.")
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def resolved(path: str) -> str:
+    """Returns a path without links, so that two names for one file compare equal."""
+    return path.rstrip("/") if is_url(path) else os.path.realpath(path)
 
 
 def split(path: str) -> tuple[str, str]:
     """Returns the folder and the name.
 
-    >>> split("ram://train.tfrecords"), split("/tmp/data/a")
-    (('ram://', 'train.tfrecords'), ('/tmp/data', 'a'))
+    >>> split("memory://train.tfrecords"), split("/tmp/data/a")
+    (('memory://', 'train.tfrecords'), ('/tmp/data', 'a'))
     """
     folder, name = os.path.split(path)
-    return (folder + "//" if has_scheme(path) and not has_scheme(folder) else folder), name
+    return (folder + "//" if is_url(path) and not is_url(folder) else folder), name
 
 
-@contextlib.contextmanager
-def with_os_errors(path: str) -> Iterator[Any]:
-    """Gives `tf.io.gfile`, and turns TensorFlow's errors into those that local files raise."""
-    import tensorflow as tf
+def common_folder(paths: list[str]) -> str:
+    """Returns the one path, or the deepest folder in which all of them lie.
 
-    try:
-        yield tf.io.gfile
-    except tf.errors.NotFoundError as error:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path) from error
-    except tf.errors.OpError as error:
-        raise OSError(f"{path}: {error.message}") from error
-
-
-class _RemoteReader(io.RawIOBase):
-    """A `GFile` with the standard library's interface."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-        with with_os_errors(path) as gfile:
-            self._file = gfile.GFile(path, "rb")
-
-    def readinto(self, buffer: Any) -> int:
-        with with_os_errors(self._path):
-            data = self._file.read(len(buffer))
-        memoryview(buffer)[: len(data)] = data
-        return len(data)
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        with with_os_errors(self._path):
-            self._file.seek(offset, whence)
-            return self._file.tell()
+    >>> common_folder(["s3://a/b/c", "s3://a/b/d"]), common_folder(["/a/b"])
+    ('s3://a/b', '/a/b')
+    """
+    stores = {"/".join(path.split("/")[:3]) if is_url(path) else "" for path in paths}
+    if len(stores) > 1:
+        raise ValueError(f"{min(paths)} and {max(paths)} must lie on one disk or in one bucket.")
+    store = stores.pop()
+    shared = os.path.commonpath([path.removeprefix(store) or "/" for path in paths])
+    return store + shared.rstrip("/") if store else shared
 
 
-def open_read(path: str) -> BinaryIO:
-    """Opens a file for unbuffered reading."""
-    return cast(BinaryIO, _RemoteReader(path) if has_scheme(path) else io.FileIO(path))
+def each(function: Callable[[Any], Result], items: Iterable, *, at: str) -> Iterator[Result]:
+    """As `map`, for work on files. If `at` is a URL, several calls wait for it at once."""
+    return reader.each(function, items) if is_url(at) else map(function, items)
+
+
+def open_read(path: str, end: int | None = None) -> BinaryIO:
+    """Opens a file for unbuffered reading. Of a URL, nothing is fetched past a given `end`."""
+    if is_url(path):
+        return cast(BinaryIO, reader.Reader(path, size(path) if end is None else end))
+    return io.FileIO(path)
 
 
 def read_spans(file: BinaryIO, starts: Iterable[int], lengths: Iterable[int]) -> list[bytes]:
     """Reads byte ranges, which come back short past the end. Local files keep their position."""
-    if isinstance(file, _RemoteReader):
-        parts = []
-        for start, length in zip(starts, lengths, strict=True):
-            file.seek(start)
-            parts.append(file.read(length))
-        return parts
+    if isinstance(file, reader.Reader):
+        return file.spans(starts, lengths)
     return list(map(os.pread, itertools.repeat(file.fileno()), lengths, starts))
 
 
 def read_range(path: str, start: int, length: int) -> bytes:
-    """Returns one range of a file, which may come back short."""
-    if has_scheme(path):
-        with open_read(path) as file:
-            return read_spans(file, [start], [length])[0]
+    """Returns one range of a local file, which may come back short."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         return os.pread(descriptor, length, start)
@@ -118,11 +133,7 @@ def read_range(path: str, start: int, length: int) -> bytes:
 
 def _fill(file: BinaryIO, buffer: memoryview, start: int) -> None:
     while buffer:
-        if isinstance(file, _RemoteReader):
-            file.seek(start)
-            count = file.readinto(buffer)
-        else:
-            count = os.preadv(file.fileno(), [buffer], start)
+        count = os.preadv(file.fileno(), [buffer], start)
         if not count:
             raise EOFError
         buffer, start = buffer[count:], start + count
@@ -133,7 +144,7 @@ def _items(data: bytes | np.ndarray, size: int) -> np.ndarray:
     return np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
 
 
-def _copy(
+def copy_ranges(
     source: bytes | np.ndarray,
     places: np.ndarray,
     lengths: np.ndarray,
@@ -166,13 +177,13 @@ def _read_apart(
         ends = lengths[some].cumsum()
         if len(data) < ends[-1]:
             raise EOFError
-        _copy(data, ends - lengths[some], lengths[some], out, targets[some])
+        copy_ranges(data, ends - lengths[some], lengths[some], out, targets[some])
 
 
 def read_into(
     file: BinaryIO, starts: np.ndarray, lengths: np.ndarray, out: np.ndarray, targets: np.ndarray
 ) -> None:
-    """Copies range `i` of a file to `out[targets[i]:]`, with one read for ranges that lie close.
+    """Copies range `i` of a local file to `out[targets[i]:]`, with one read for close ranges.
 
     Raises:
         EOFError: The file ends too soon.
@@ -200,7 +211,7 @@ def read_into(
     ):
         start, some = int(starts[first]), slice(first, first + count)
         _fill(file, scratch.data[:span], start)
-        _copy(scratch, starts[some] - start, lengths[some], out, targets[some])
+        copy_ranges(scratch, starts[some] - start, lengths[some], out, targets[some])
 
 
 def read_ranges(file: BinaryIO, starts: np.ndarray, lengths: np.ndarray) -> bytes:
@@ -248,8 +259,12 @@ class Spool:
 
 
 def read_bytes(path: str) -> bytes:
-    with open_read(path) as file:
-        return file.read()
+    if not is_url(path):
+        with open_read(path) as file:
+            return file.read()
+    if listings.known_absent(path):
+        raise _missing(path)
+    return driver.read(path)
 
 
 @contextlib.contextmanager
@@ -288,20 +303,21 @@ def write_behind(file: BinaryIO, data: bytes | memoryview) -> None:
             os.posix_fadvise(file.fileno(), start, length, os.POSIX_FADV_DONTNEED)
 
 
-def write_bytes(path: str, data: bytes) -> None:
-    """Writes a whole file and waits until it is on disk."""
-    if has_scheme(path):
-        with with_os_errors(path) as gfile, gfile.GFile(path, "wb") as file:
-            file.write(data)
+def write_bytes(path: str, data: bytes, mode: Literal["w", "x"] = "w") -> None:
+    """Writes a whole file and waits until it is stored."""
+    require_writable(path)
+    if is_url(path):
+        listings.forget()
+        driver.write(path, data, only_new=mode == "x")
     else:
-        with open_write(path) as file:
+        with open_write(path, mode) as file:
             file.write(data)
         sync(path)
 
 
 def sync(path: str) -> None:
     """Waits until a file, or a folder's list of names, is on disk."""
-    if not has_scheme(path):
+    if not is_url(path):
         descriptor = os.open(path, os.O_RDONLY)
         try:
             with errors_naming(path):
@@ -314,33 +330,46 @@ def sync(path: str) -> None:
             os.close(descriptor)
 
 
+def _missing(path: str) -> FileNotFoundError:
+    return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+
+
 def stamp(path: str) -> tuple[int, int]:
-    """Returns the size and the time of the last write, which tell when a file has changed."""
-    if has_scheme(path):
-        with with_os_errors(path) as gfile:
-            remote = gfile.stat(path)
-        return remote.length, remote.mtime_nsec
+    """Returns the present size, and a number that changes with each write."""
+    if is_url(path):
+        entry = listings.fresh(path)
+        return entry.size or 0, entry.version
     local = os.stat(path)
     return local.st_size, local.st_mtime_ns
 
 
+def listed_size(url: str) -> int | None:
+    """Returns the size, unless a web server would have to be asked for it."""
+    if (entry := listings.entry(url)) is None:
+        raise _missing(url)
+    return entry.size
+
+
+def size(path: str) -> int:
+    listed = listed_size(path) if is_url(path) else None
+    return stamp(path)[0] if listed is None else listed
+
+
 def exists(path: str) -> bool:
-    if has_scheme(path):
-        with with_os_errors(path) as gfile:
-            return gfile.exists(path)
-    return os.path.exists(path)
+    return listings.entry(path) is not None if is_url(path) else os.path.exists(path)
 
 
 def is_folder(path: str) -> bool:
-    if has_scheme(path):
-        with with_os_errors(path) as gfile:
-            return gfile.isdir(path)
+    if is_url(path):
+        return (entry := listings.entry(path)) is not None and entry.is_folder
     return os.path.isdir(path)
 
 
 def is_file(path: str) -> bool:
     """Tells whether the path is an ordinary file, which ends and can be read twice."""
-    return exists(path) and not is_folder(path) if has_scheme(path) else os.path.isfile(path)
+    if is_url(path):
+        return (entry := listings.entry(path)) is not None and not entry.is_folder
+    return os.path.isfile(path)
 
 
 def refuse_dangling_link(path: str) -> None:
@@ -354,48 +383,90 @@ def refuse_dangling_link(path: str) -> None:
 def list_folder(path: str) -> list[str]:
     """Returns the sorted names in a folder; none if there is no such folder."""
     try:
-        if has_scheme(path):
-            with with_os_errors(path) as gfile:
-                return sorted(name.rstrip("/") for name in gfile.listdir(path))
-        return sorted(os.listdir(path))
+        return sorted(listings.of(path) if is_url(path) else os.listdir(path))
     except (FileNotFoundError, NotADirectoryError):
         return []
 
 
+def entries(folder: str) -> Iterator[tuple[str, bool]]:
+    """Yields the names in a folder in any order, and whether each is a folder or a link to one."""
+    if is_url(folder):
+        yield from [(name, entry.is_folder) for name, entry in listings.of(folder).items()]
+    else:
+        with os.scandir(folder) as found:
+            yield from ((entry.name, entry.is_dir()) for entry in found)
+
+
+def _folders_from(folder: str) -> list[str]:
+    below = (os.path.join(folder, name) for name, inside in entries(folder) if inside)
+    return [folder, *(each for path in below for each in _folders_from(path))]
+
+
+def _glob_url(pattern: str) -> list[str]:
+    folder, name = split(pattern)
+    has_pattern = re.search(r"[*?[]", folder.partition("://")[2].partition("/")[2])
+    folders = _glob_url(folder) if has_pattern and not is_folder(folder) else [folder]
+    if name == "**":
+        return [each for folder in filter(is_folder, folders) for each in _folders_from(folder)]
+    return [
+        os.path.join(folder, match)
+        for folder in folders
+        for match in fnmatch.filter(list_folder(folder), name)
+        if name.startswith(".") or not match.startswith(".")
+    ]
+
+
 def glob(pattern: str) -> list[str]:
     """Returns the matches. A folder that exists is taken as it stands, not as a pattern."""
+    if is_url(pattern):
+        return _glob_url(pattern + "/*" * pattern.endswith("/**"))
     folder, name = split(pattern)
     if is_folder(folder):
         pattern = os.path.join(local_glob.escape(folder), name)
-    if has_scheme(pattern):
-        with contextlib.suppress(FileNotFoundError), with_os_errors(pattern) as gfile:
-            return gfile.glob(pattern)
-        return []
     return local_glob.glob(pattern, recursive=True)
 
 
+def require_writable(path: str) -> None:
+    if driver.is_web(path):
+        raise PermissionError(
+            f"{path}: a web server can only be read. Write to a folder or bucket."
+        )
+
+
 def make_folders(path: str) -> None:
-    if has_scheme(path):
-        with with_os_errors(path) as gfile:
-            gfile.makedirs(path)
+    require_writable(path)
+    if is_url(path):
+        listings.forget()
+        driver.make_folders(path)
     else:
         os.makedirs(path, exist_ok=True)
 
 
-def replace(source: str, target: str) -> None:
-    if has_scheme(source):
-        with with_os_errors(source) as gfile:
-            gfile.rename(source, target, overwrite=True)
-    else:
-        os.replace(source, target)
+def upload(path: str, url: str) -> None:
+    """Moves a local file to a URL, where it appears whole or not at all."""
+    listings.forget()
+    driver.upload(path, url)
+    os.remove(path)
+
+
+def duplicate(source: str, target: str) -> None:
+    """Gives a file a second name: by a link on a disk, and by a copy within a bucket."""
+    if is_url(source):
+        listings.forget()
+        return driver.copy(source, target)
+    try:
+        os.link(os.path.realpath(source), target)
+    except OSError:  # Some file systems have no links.
+        shutil.copyfile(source, target)
+        sync(target)
 
 
 def remove(path: str) -> None:
     """Removes a file, if it is there."""
     with contextlib.suppress(FileNotFoundError):
-        if has_scheme(path):
-            with with_os_errors(path) as gfile:
-                gfile.remove(path)
+        if is_url(path):
+            listings.forget()
+            driver.remove(path)
         else:
             os.remove(path)
 
@@ -403,27 +474,41 @@ def remove(path: str) -> None:
 def remove_folder(path: str) -> None:
     """Removes a folder and all in it, if it is there."""
     with contextlib.suppress(FileNotFoundError):
-        if has_scheme(path):
-            with with_os_errors(path) as gfile:
-                gfile.rmtree(path)
-        else:
-            shutil.rmtree(path)
+        if not is_url(path):
+            return shutil.rmtree(path)
+        inside = {os.path.join(path, name): is_folder for name, is_folder in entries(path)}
+        list(each(lambda at: (remove_folder if inside[at] else remove)(at), inside, at=path))
+        driver.remove_empty_folder(path)
+
+
+def _upload_tree(local: str, url: str) -> None:
+    targets: dict[str, str] = {}
+    for folder, _, files in os.walk(local):
+        make_folders(there := os.path.join(url, folder[len(local) + 1 :]))
+        targets |= {os.path.join(folder, name): os.path.join(there, name) for name in files}
+    list(each(lambda path: upload(path, targets[path]), targets, at=url))
 
 
 @contextlib.contextmanager
 def staged(folder: str, name: str | None = None) -> Iterator[str]:
-    """Gives a place to write to, whose contents move up into the folder only if all goes well.
+    """Gives a local place to write to, whose contents move into the folder only if all goes well.
 
     Args:
         folder: Is made if need be.
         name: Of that place. A fixed name lets the next run clear what a killed one left. Without
             one, any number of writers can work at once.
     """
+    make_folders(folder)
+    if is_url(folder):
+        with tempfile.TemporaryDirectory() as local:
+            yield local
+            _upload_tree(local, folder)
+        return
     staging = os.path.join(folder, name or f"_partial-{secrets.token_hex(8)}")
     make_folders(staging)
     try:
         yield staging
-        for each in list_folder(staging):
-            replace(os.path.join(staging, each), os.path.join(folder, each))
+        for own in list_folder(staging):
+            os.replace(os.path.join(staging, own), os.path.join(folder, own))
     finally:
         remove_folder(staging)

@@ -87,7 +87,7 @@ def _next_gzip_member(file: BinaryIO, at: int, size: int) -> int:
 
 def decompress_all(path: str, compressed: str, out: BinaryIO) -> list[str]:
     """Writes to `out` what each member gives before it fails, and returns what was wrong."""
-    size, window_bits = storage.stamp(path)[0], compression.WINDOW_BITS[compressed]
+    size, window_bits = storage.size(path), compression.WINDOW_BITS[compressed]
     faults, at, searching, allowance = [], 0, False, size
     with storage.open_read(path) as file:
         while at < size:

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.check import verify
+from tfrecord_mnist.remote import listings
 from tfrecord_mnist.store import finding, manifest, names, scanning
 from tfrecord_mnist.store.class_maps import from_tfds
-from tfrecord_mnist.store.publishing import Publication, publishing, recover
+from tfrecord_mnist.store.committing import recover
+from tfrecord_mnist.store.publishing import Publication, publishing
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.store.survey import Survey
 
@@ -50,7 +52,9 @@ def _as_splits(selection: finding.Selection) -> list[finding.Selection]:
 
 def _index_split(selection: finding.Selection, publication: Callable[[], Publication]) -> Indexed:
     described = selection.manifest
-    summaries = [scanning.scan(selection.path(name)) for name in selection.names]
+    summaries = list(
+        storage.each(scanning.scan, map(selection.path, selection.names), at=selection.folder)
+    )
     if described:
         for summary, entry in zip(summaries, described.shards, strict=True):
             if not entry.describes(summary.shard):
@@ -108,7 +112,9 @@ def index(files: finding.Files) -> list[Indexed]:
         DataError: A split is damaged or incomplete, or no longer matches its manifest.
     """
     paths = finding.absolute_paths(files)
-    for folder in {path if storage.is_folder(path) else storage.split(path)[0] for path in paths}:
+    with listings.remembered():
+        folders = {path if storage.is_folder(path) else storage.split(path)[0] for path in paths}
+    for folder in folders:
         recover(folder)  # An earlier run may have been killed.
     by_folder: dict[str, list[finding.Selection]] = collections.defaultdict(list)
     for selection in finding.find_splits(paths):

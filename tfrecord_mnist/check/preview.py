@@ -96,8 +96,8 @@ def _panel(split: Opened, rows: int, transform: Transform | None) -> Image.Image
 
 def draw(splits: Sequence[Opened], path: str, transform: Transform | None) -> None:
     """Draws those splits that hold images, one below the other."""
-    inputs = {os.path.realpath(shard.path) for split in splits for shard in split.shards.shards}
-    if not path.lower().endswith(".png") or os.path.realpath(path) in inputs:
+    inputs = {storage.resolved(shard.path) for split in splits for shard in split.shards.shards}
+    if not path.lower().endswith(".png") or storage.resolved(path) in inputs:
         raise ValueError(f"The preview needs a name of its own that ends in .png, not {path}.")
     shown = [split for split in splits if split.layout][:_MOST_SPLITS]
     panels = [_panel(split, max(1, min(_MOST_ROWS, 6 // len(shown))), transform) for split in shown]

@@ -73,10 +73,9 @@ def _copy(
                 as_declared = None
             yield block, Survey.of(columns, len(block))
 
-    writer = ShardWriter.checked(
-        path, 1, damaged_compression.likely_compression(check.path), "auto"
-    )
-    [summary] = writer.write([(path, blocks())])
+    writer = ShardWriter.checked(1, damaged_compression.likely_compression(check.path), "auto")
+    folder, name = storage.split(path)
+    [summary] = writer.write(folder, [(name, blocks())])
     return summary, None if check.stale else as_declared
 
 
@@ -143,7 +142,7 @@ def _targets(
     for selection, split in zip(selections, splits, strict=True):
         if names.is_companion(split) or names.is_staging(split):
             raise ValueError(f"The name {split} is reserved. Choose another.")
-        beside = os.path.realpath(folder) == os.path.realpath(selection.folder)
+        beside = storage.resolved(folder) == storage.resolved(selection.folder)
         if beside and names.split_of(split) == names.split_of(selection.split):
             raise FileExistsError(
                 f"{os.path.join(folder, split)} would replace or join the input, which repair "

@@ -2,6 +2,7 @@
 
 import collections
 import os
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from tfrecord_mnist.check import salvage
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import framing
 from tfrecord_mnist.parallel import Progress
+from tfrecord_mnist.remote import listings
 from tfrecord_mnist.store import class_maps, finding, fingerprints, manifest, names
 from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
 
@@ -132,7 +134,7 @@ class FileCheck:
             return f"has {self.records:,} intact records, but its manifest says {entry.records:,}"
         if not same_records:
             return "holds other records than its manifest describes"
-        size = storage.stamp(self.path)[0]
+        size = storage.size(self.path)
         same = (size, manifest.fingerprint(self.path, size)) == (
             entry.file_bytes,
             entry.fingerprint,
@@ -157,14 +159,14 @@ def missing_shards(selection: finding.Selection) -> list[Problem]:
     return [Problem(selection.path(name), "is missing") for name in selection.missing]
 
 
+@listings.remembered()
 def index_problem(selection: finding.Selection) -> Problem | None:
     """Tells if the split needs an index and has no valid one."""
     path = selection.path(names.index_name(selection.split))
-    for entry, start in (
-        manifest.index_places(selection.manifest).values() if selection.manifest else ()
-    ):
-        if not entry.record_bytes and manifest.read_index(path, start, entry) is None:
-            return Problem(path, "is missing, damaged or stale; `tfrecord_mnist index` rebuilds it")
+    parts = manifest.index_parts(selection.manifest, path).values() if selection.manifest else ()
+    needed = [(part, entry) for entry, part in parts if not entry.record_bytes]
+    if None in storage.each(lambda each: manifest.read_index(*each, afresh=True), needed, at=path):
+        return Problem(path, "is missing, damaged or stale; `tfrecord_mnist index` rebuilds it")
     return None
 
 
@@ -182,6 +184,14 @@ def _class_map_problems(selections: list[finding.Selection]) -> Iterator[Problem
             yield Problem(folder, f"its splits have different class maps. {error}")
 
 
+def _size(path: str) -> int:
+    try:
+        return storage.size(path)
+    except FileNotFoundError:  # A web server may lack a shard that its manifest lists.
+        return 0
+
+
+@listings.remembered()
 def verify(files: finding.Files, *, progress: Progress | None = None) -> Verification:
     """Checks every record of some TFRecord files, and their manifests and indexes.
 
@@ -202,20 +212,31 @@ def verify(files: finding.Files, *, progress: Progress | None = None) -> Verific
     result = Verification({}, [], [], [])
     selections = survivors(files, result.problems)
     checks = list(map(file_checks, selections))
-    sizes = {check.path: storage.stamp(check.path)[0] for some in checks for check in some}
-    done, total = 0, sum(sizes.values())
+    paths = [check.path for some in checks for check in some]
+    sizes = dict(zip(paths, storage.each(_size, paths, at=max(paths, default="")), strict=True))
+    done, total, lock = 0, sum(sizes.values()), threading.Lock()
+
+    def run(check: FileCheck) -> FileCheck:
+        left = sizes[check.path]
+
+        def advance(count: int) -> None:
+            nonlocal done, left
+            with lock:
+                done, left = done + count, left - count
+                if progress and count:
+                    progress(done, total)
+
+        try:
+            for block in check.blocks():
+                advance(min(len(block.data), left))
+        except (DataError, OSError) as error:  # Such as a bad disk; go on to the other files.
+            check.problems.append(Problem(check.path, f"could not be read: {error}"))
+        advance(left)
+        return check
+
     for selection, some in zip(selections, checks, strict=True):
         result.problems.extend(missing_shards(selection))
-        for check in some:
-            end = done + sizes[check.path]
-            try:
-                for block in check.blocks():
-                    done = min(done + len(block.data), end)
-                    if progress:
-                        progress(done, total)
-            except (DataError, OSError) as error:  # Such as a bad disk; go on to the other files.
-                check.problems.append(Problem(check.path, f"could not be read: {error}"))
-            done = end
+        for check in storage.each(run, some, at=selection.folder):
             result.records[check.path] = check.records
             result.problems.extend(check.problems)
             result.notes.extend(check.notes)

@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 from typing import get_args
 
-from tfrecord_mnist import storage
 from tfrecord_mnist.cli import terminal
 from tfrecord_mnist.errors import first_few
 from tfrecord_mnist.sources.binary import Label
@@ -152,7 +151,7 @@ def _parser() -> terminal.Parser:
         "--engine",
         choices=["auto", "numpy", "tensorflow"],
         default="auto",
-        help="the writer (default: numpy, or tensorflow for a URL)",
+        help="the writer (default: numpy)",
     )
     add(
         "--shuffle",
@@ -178,7 +177,7 @@ def _run(flags: argparse.Namespace) -> None:
     sources = flags.source or []
     if len(sources) == 1:
         settings["source"] = sources[0]
-    if flags.engine == "tensorflow" or any(map(storage.has_scheme, [flags.directory, *sources])):
+    if flags.engine == "tensorflow":
         from tfrecord_mnist.cli import quiet
 
         quiet.load_tensorflow()

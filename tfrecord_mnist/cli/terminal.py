@@ -1,18 +1,18 @@
 """What every command shows: safe text, tables, progress, and one line for a user's mistake."""
 
 import argparse
-import contextlib
 import io
 import os
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from absl.flags import FlagValues, argparse_flags
 
 from tfrecord_mnist import errors
+from tfrecord_mnist.progress import bar as progress  # noqa: F401
 
 
 def printable(text: object) -> str:
@@ -45,23 +45,6 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         grid.add_row(*(f"{cell:,}" if isinstance(cell, int) else printable(cell) for cell in row))
     width = None if sys.stdout.isatty() else 200
     console.Console(markup=False, emoji=False, highlight=False, width=width).print(grid)
-
-
-@contextlib.contextmanager
-def progress(description: str) -> Iterator[Callable[[int, int], object]]:
-    """Gives a function of the work done and its total, which draws a bar if there is a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda done, total: None
-        return
-    from rich import console, progress
-
-    screen = console.Console(stderr=True)
-    # Redirecting lets lines appear above the bar, but must not take them away from a pipe.
-    with progress.Progress(
-        console=screen, transient=True, redirect_stdout=sys.stdout.isatty()
-    ) as bar:
-        task = bar.add_task(description, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 class Commands(Protocol):

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import re
 import struct
 import warnings
@@ -249,9 +248,9 @@ def file_shape(data: bytes) -> Shape | None:
 def read_file(path: str) -> bytes:
     """Returns the bytes of an image file, unless no record could hold them."""
     try:
-        if not storage.has_scheme(path) and not os.path.isfile(path):
+        if not storage.is_file(path):
             problem = "it is missing, or a broken link"
-        elif storage.stamp(path)[0] > limits.MAX_RECORD_BYTES:
+        elif storage.size(path) > limits.MAX_RECORD_BYTES:
             problem = f"it is past the limit of {limits.MAX_RECORD_BYTES:,} bytes"
         else:
             return storage.read_bytes(path)

@@ -9,6 +9,7 @@ import numpy.typing as npt
 from tfrecord_mnist import permutation, storage
 from tfrecord_mnist.errors import DataError, first_few, flag, whole_number
 from tfrecord_mnist.images import layout
+from tfrecord_mnist.remote import driver
 from tfrecord_mnist.sources import base, idx
 from tfrecord_mnist.store.names import TRAIN, VALIDATION, is_clutter
 from tfrecord_mnist.store.splits import open_directory
@@ -146,6 +147,8 @@ def _load(folder: str) -> tuple[dict[str, _Arrays], bool]:
             "with IDX files or train.tfrecords, which convert_to_tfrecords writes; or an empty "
             "one for MNIST."
         )
+    if driver.is_web(folder):  # It may have data that it does not list.
+        raise FileNotFoundError(f"There is no train.tfrecords or IDX file at {folder}.")
     _log.warning("There is no data in %r, so read_data_sets gives the bundled MNIST.", folder)
     return _from_source(idx.open_mnist()), False
 

@@ -81,7 +81,7 @@ class Loader:
             or `[batch, height, width, depth]`.
         dtype: float32 for pixels from 0 to 1, or uint8 for them as stored.
         threads: How many threads read and decode. None is one for each core.
-        preload: Whether to keep the records in memory. "auto" does for local sets of up to
+        preload: Whether to keep the records in memory. "auto" does for sets of up to
             512 MiB. The batches are the same either way.
         image_size: A side, `(height, width)` or `(height, width, depth)` to stretch each image to,
             before the transform. For raw pixels whose records give no size, it states that size.
@@ -268,6 +268,8 @@ class Loader:
             shard.check_unchanged()
         if self._preloads and self._loaded is None:
             self._loaded = stream.load(self._shards, self._rows, self._layout.keys)
+        if not self._preloads and self._asked.shuffle:
+            self._shards.download(self._rows)
         example_bytes = max(math.prod(self._image_shape), self._shards.mean_record_bytes)
         size = max(1, min(int(_JOB_BYTES / example_bytes), _MOST_JOB_RECORDS))
         jobs_a_batch = math.ceil(self._batch_size / self._world / size)

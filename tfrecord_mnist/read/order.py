@@ -88,7 +88,7 @@ class Order:
         if self.preload != "auto":
             return bool(self.preload)
         held = array_bytes or shards.bytes_of(rows)
-        return shards.local and held <= limits.PRELOAD_BYTES
+        return held <= limits.PRELOAD_BYTES
 
 
 def _is_run(subset: slice) -> bool:

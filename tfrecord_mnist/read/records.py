@@ -218,7 +218,7 @@ class Records:
             subset: The records to read: a slice, a bool for each, or their numbers, which may
                 repeat.
             preload: Whether to keep the set in memory, for this and later calls. "auto" does for
-                local sets of up to 512 MiB.
+                sets of up to 512 MiB.
 
         Returns:
             An iterator of dicts, each as a plain `Records` gives `records[[...]]`.
@@ -252,6 +252,8 @@ class Records:
 
         per_block = limits.block_records(self._shards.mean_record_bytes)
         if table is None:
+            if shuffle:
+                self._shards.download(rows)
             most = _BLOCKS_PER_READ * per_block * workers
         else:
             most = _ROWS_PER_SHUFFLE if isinstance(table, dict) else per_block * workers

@@ -113,7 +113,7 @@ class Archive:
     """
 
     def __init__(self, path: str) -> None:
-        self.path, self.links, self._size = path, list[bytes](), storage.stamp(path)[0]
+        self.path, self.links, self._size = path, list[bytes](), storage.size(path)
         head = content.head_of(path)
         if what := signatures.failed_download(head):
             raise signatures.download_again(path, what)

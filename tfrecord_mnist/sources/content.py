@@ -47,7 +47,7 @@ def refuse_foreign_in(folder: str, levels: int = 2) -> None:
     """Raises if one of the first files in or just below a folder has a format that is not read."""
     paths = [os.path.join(folder, name) for name in sorted(storage.list_folder(folder))[:20]]
     # The largest is the data, and not a description of it.
-    for path in sorted(filter(storage.is_file, paths), key=storage.stamp, reverse=True):
+    for path in sorted(filter(storage.is_file, paths), key=storage.size, reverse=True):
         with contextlib.suppress(OSError), storage.open_read(path) as file:
             signatures.refuse_foreign(path, file.read(signatures.HEAD_BYTES))
     for path in filter(storage.is_folder, paths) if levels > 1 else ():
@@ -58,7 +58,7 @@ def refuse_foreign_in(folder: str, levels: int = 2) -> None:
 def size_of(path: str) -> int:
     """Returns the number of uncompressed bytes."""
     if compression_of(path, _COMPRESSIONS) is None:
-        return storage.stamp(path)[0]
+        return storage.size(path)
     with opened(path) as stream:
         return sum(map(len, iter(lambda: stream.read(limits.BLOCK_BYTES), b"")))
 
@@ -67,7 +67,8 @@ class Content:
     """A file that should hold `size` uncompressed bytes.
 
     A compressed file is decompressed as its bytes are asked for. Only when they are asked for out
-    of order is it first unpacked, into a temporary file.
+    of order is it first unpacked, into a temporary file. One at a URL always is, which takes a few
+    large requests.
     """
 
     def __init__(self, path: str, size: int) -> None:
@@ -137,6 +138,11 @@ class Content:
         """Returns one or more ranges, end to end."""
         total = int(lengths.sum())
         one_run = bool((starts[1:] == (starts + lengths)[:-1]).all())
+        if storage.is_url(self.path):
+            if not self._unpacked.size:
+                self._unpack()
+                self._check_unchanged()
+            return self._unpacked.read(starts, lengths)
         if not self._packed:
             try:
                 with storage.open_read(self.path) as file:
@@ -149,6 +155,9 @@ class Content:
             if not self._unpacked.size:
                 self._unpack()
             data = self._unpacked.read(starts, lengths)
+        self._check_unchanged()
+        return data
+
+    def _check_unchanged(self) -> None:
         if storage.stamp(self.path) != self._stamp:
             raise changed(self.path)
-        return data

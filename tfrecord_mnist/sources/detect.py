@@ -12,6 +12,7 @@ from tfrecord_mnist.errors import DataError, first_few, one_of
 from tfrecord_mnist.format import signatures
 from tfrecord_mnist.images.suffixes import is_picture_name
 from tfrecord_mnist.parallel import Progress
+from tfrecord_mnist.remote import listings
 from tfrecord_mnist.sources import base, catalogue, content, idx, kinds
 from tfrecord_mnist.sources.kinds import ARCHIVE_SUFFIX, KINDS
 from tfrecord_mnist.store import finding, names, recognising
@@ -48,12 +49,7 @@ def _kind_of_file(path: str, options: Options) -> str:
 
 def _entries(folder: str) -> Iterator[tuple[str, bool]]:
     """Yields the visible names in a folder, and whether each is a folder."""
-    if storage.has_scheme(folder):
-        for name in storage.list_folder(folder):
-            yield name, storage.is_folder(os.path.join(folder, name))
-    else:
-        with os.scandir(folder) as entries:
-            yield from ((e.name, e.is_dir()) for e in entries if not is_clutter(e.name))
+    return ((name, inside) for name, inside in storage.entries(folder) if not is_clutter(name))
 
 
 def _listing(folder: str) -> tuple[dict[str, list[str]], list[str]]:
@@ -74,7 +70,8 @@ def _below(folders: list[str], levels: int = 3) -> tuple[str, str] | None:
     """Returns the nearest of these or their subfolders that holds any source, and its kind."""
     deeper = []
     for folder in folders if levels else ():
-        files, inside = _listing(folder) if os.access(folder, os.R_OK) else ({}, [])
+        readable = storage.is_url(folder) or os.access(folder, os.R_OK)
+        files, inside = _listing(folder) if readable else ({}, [])
         if files:
             return folder, min(files, key=list(KINDS).index)
         deeper += inside
@@ -93,7 +90,7 @@ def _has_images(folder: str, levels: int = 8) -> bool:
 
 def _names_images(table: str, images: list[str]) -> bool:
     """Tells a table of labels for a few images from one that they only illustrate."""
-    if not images or storage.stamp(table)[0] > _SMALL_TABLE_BYTES:
+    if not images or storage.size(table) > _SMALL_TABLE_BYTES:
         return False
     from tfrecord_mnist.sources import label_tables
 
@@ -112,7 +109,7 @@ def _packs_images(path: str) -> bool:
 def _image_archives(folder: str) -> list[str]:
     paths = (os.path.join(folder, name) for name, _ in _entries(folder))
     return sorted(
-        p for p in paths if ARCHIVE_SUFFIX.search(p) and os.path.isfile(p) and _packs_images(p)
+        p for p in paths if ARCHIVE_SUFFIX.search(p) and storage.is_file(p) and _packs_images(p)
     )
 
 
@@ -326,11 +323,8 @@ def _open(
     elif name := _catalogue_name(source, directory, options):
         return _open_named(name, request, options)
     else:
-        if isinstance(source, str) and re.match(r"(?i)$|https?://", source):
-            raise ValueError(
-                "source must be a path or a catalogue name. Download other data first; for a "
-                "mirror of the catalogue, use source_url."
-            )
+        if source == "":
+            raise ValueError("source must be a path, a URL or a catalogue name.")
         arguments = finding.absolute_paths(source)
         kind, paths, others = _locate(arguments, directory, source_type, options)
         shown = first_few(arguments, 2)
@@ -344,6 +338,7 @@ def _open(
     return dataclasses.replace(found, notes=[*found.notes, note])
 
 
+@listings.remembered()
 def open_source(
     source: finding.Files | None,
     directory: str,

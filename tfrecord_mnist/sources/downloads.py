@@ -10,16 +10,15 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from typing import IO, BinaryIO
 
-import platformdirs
 import requests
 import urllib3
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.parallel import Progress
+from tfrecord_mnist.remote import cache
 from tfrecord_mnist.sources import catalogue
 
-CACHE_VARIABLE = "TFRECORD_MNIST_CACHE"
 _TIMEOUT_SECONDS = 30
 # Twice the largest file of the catalogue.
 _MOST_BYTES = 2**30
@@ -126,10 +125,9 @@ def fetch(
                 "source_url must begin with http:// or https://. For files on this machine, name "
                 "their folder as the source."
             )
-    cache = (
-        cache_dir or os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("tfrecord_mnist")
-    )
-    folder = os.path.join(storage.absolute(cache), entry.folder)
+    folder = os.path.join(storage.absolute(cache_dir or cache.root()), entry.folder)
+    if storage.is_url(folder):
+        raise ValueError(f"cache_dir must be a local folder, not {cache_dir}.")
     os.makedirs(folder, exist_ok=True)
     paths = [_fetch(name, sha, mirrors, folder, progress) for name, sha in entry.files.items()]
     if not entry.members:

@@ -14,6 +14,7 @@ from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.images import codec
 from tfrecord_mnist.images.suffixes import is_picture_name
+from tfrecord_mnist.remote import reader
 from tfrecord_mnist.sources.archives import Archive, Member
 from tfrecord_mnist.sources.kinds import ARCHIVE_SUFFIX
 from tfrecord_mnist.store.class_maps import as_text
@@ -41,6 +42,10 @@ def _read_small(path: bytes) -> bytes | None:
             os.close(descriptor)
     except OSError:
         return None
+
+
+def _fetched(url: bytes) -> Member:
+    return Member.whole(url, storage.read_bytes(os.fsdecode(url)))
 
 
 def read(item: Item) -> bytes:
@@ -138,15 +143,14 @@ class Folder:
         return [name for each in self.walk() for name in each.pictures.tolist()]
 
 
-def scan(folder: bytes, path: bytes = b"", above: frozenset[bytes] = frozenset()) -> Folder:
-    """Walks a local folder, following links. Its files get names that begin with `path`."""
-    real = os.path.realpath(folder)
+def scan(folder: bytes, path: bytes = b"", above: frozenset[str] = frozenset()) -> Folder:
+    """Walks a folder, following links. Its files get names that begin with `path`."""
+    real = storage.resolved(text := os.fsdecode(folder))
     if real in above:
-        raise DataError(f"{os.fsdecode(folder)} is a link to a folder above it. Remove the link.")
+        raise DataError(f"{text} is a link to a folder above it. Remove the link.")
     files, folders = list[bytes](), list[bytes]()
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            (folders if entry.is_dir() else files).append(entry.name)
+    for name, is_folder in storage.entries(text):
+        (folders if is_folder else files).append(os.fsencode(name))
     children = [
         scan(os.path.join(folder, name), path + name + b"/", above | {real})
         for name in sorted(folders)
@@ -186,13 +190,13 @@ class Files:
     """
 
     def __init__(self, paths: list[str]) -> None:
-        self._paths, self.root = paths, os.path.commonpath(paths)
+        self._paths, self.root = paths, storage.common_folder(paths)
         self._root = os.fsencode(os.path.join(self.root, ""))
         self._archives: dict[bytes, Archive] = {}
         for path in paths:
-            if storage.has_scheme(path) or not (os.path.isdir(path) or ARCHIVE_SUFFIX.search(path)):
+            if not (storage.is_folder(path) or ARCHIVE_SUFFIX.search(path)):
                 raise DataError(
-                    f"{path} is no local folder, zip or tar archive. For images, name the folder "
+                    f"{path} is no folder, zip or tar archive. For images, name the folder "
                     "that holds them."
                 )
             if inner := [each for each in paths if each.startswith(path + "/")]:
@@ -203,7 +207,7 @@ class Files:
         tops = []
         for path in sorted(self._paths):
             prefix = os.fsencode(os.path.join(path, "")).removeprefix(self._root)
-            if os.path.isdir(path):
+            if storage.is_folder(path):
                 tops.append(scan(os.fsencode(path), prefix))
                 continue
             self._archives[prefix] = archive = Archive(path)
@@ -213,23 +217,38 @@ class Files:
         return tops
 
     def path(self, name: bytes) -> str:
-        """Returns a name as messages show it. One that begins with a slash lies elsewhere."""
-        return os.fsdecode(os.path.join(self._root, name)).rstrip("/")
+        """Returns a name as messages show it. An absolute one lies elsewhere."""
+        return os.fsdecode(self._whole(name)).rstrip("/")
+
+    def _whole(self, name: bytes) -> bytes:
+        return name if name[:1] == b"/" or b"://" in name else self._root + name
+
+    @property
+    def is_remote_folder(self) -> bool:
+        """Whether each file takes a request, and any thread may make it."""
+        return storage.is_url(self.root) and not self._archives
 
     def _packed(self, names: np.ndarray) -> Iterator[tuple[bytes, list[int], np.ndarray]]:
         """Yields each archive's prefix, the places of its files among these, and their names."""
         for prefix in self._archives:
             inside = np.strings.startswith(names, prefix) & ~np.strings.startswith(names, b"/")
+            inside &= np.strings.find(names, b"://") < 0
             if inside.any():
                 inner = np.array([name[len(prefix) :] for name in names[inside].tolist()], "S")
                 yield prefix, np.flatnonzero(inside).tolist(), inner
 
     def items(self, names: np.ndarray) -> list[Item]:
-        items: list[Item] = [n if n[:1] == b"/" else self._root + n for n in names.tolist()]
+        items: list[Item] = list(map(self._whole, names.tolist()))
         for prefix, rows, inner in self._packed(names):
             members = self._archives[prefix].members(inner, self._root + prefix)
             for row, member in zip(rows, members, strict=True):
                 items[row] = member
+        # Another process may not reach the URL, and a failed request is not a bad image.
+        urls = {
+            i: item for i, item in enumerate(items) if isinstance(item, bytes) and b"://" in item
+        }
+        for row, member in zip(urls, reader.each(_fetched, urls.values()), strict=True):
+            items[row] = member
         return items
 
     def read(self, name: bytes) -> bytes:
@@ -238,7 +257,7 @@ class Files:
     def mean_bytes(self, names: np.ndarray) -> int:
         """Returns the size of a usual file among these, going by a sample."""
         sample = names[:: max(1, len(names) // 16)]
-        total = sum(os.path.getsize(p) for p in map(self.path, sample) if os.path.isfile(p))
+        total = sum(map(storage.size, filter(storage.is_file, map(self.path, sample))))
         for prefix, _, inner in self._packed(sample):
             total += int(self._archives[prefix].sizes(inner).sum())
         return max(1, total // len(sample))

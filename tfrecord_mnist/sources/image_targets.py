@@ -117,7 +117,9 @@ class _Search:
 
     def __init__(self, paths: list[str], asked: Asked, account: Account) -> None:
         self._asked, self._account = asked, account
-        self._stated = [os.fsencode(p) for p in paths if TABLE_NAME.search(p) and os.path.isfile(p)]
+        self._stated = [
+            os.fsencode(p) for p in paths if TABLE_NAME.search(p) and storage.is_file(p)
+        ]
         paths = sorted(p for p in paths if os.fsencode(p) not in self._stated) or paths
         self.files = Files(paths)
         self._tops = self.files.open(account)
@@ -160,9 +162,9 @@ class _Search:
         if self._asked.labels is None or self._asked.labels in _WORDS:
             return None
         path = storage.absolute(self._asked.labels)
-        if os.path.exists(path):
+        if storage.exists(path):
             folders = [each for each in self._folders if self.files.path(each.path) == path]
-            if os.path.isdir(path):
+            if storage.is_folder(path):
                 outside = os.fsencode(path + "/")
                 return folders[0] if folders else image_files.scan(outside, outside)
             names = [os.fsencode(path)]
@@ -364,11 +366,11 @@ class _Search:
 
     def _listed_names(self) -> dict[int, str] | None:
         """Returns the class names that an export left, or that come with box files."""
-        above = os.path.join(os.path.dirname(self.files.root), class_maps.CLASS_NAMES_FILE)
+        above = os.path.join(storage.split(self.files.root)[0], class_maps.CLASS_NAMES_FILE)
         in_export = os.path.basename(self.files.root).lower() in SPLIT_WORDS
         for name in [
             *self._beside(),
-            *[os.fsencode(above)] * (in_export and os.path.isfile(above)),
+            *[os.fsencode(above)] * (in_export and storage.is_file(above)),
         ]:
             if _own_name(name) == class_maps.CLASS_NAMES_FILE:
                 self._used.add(name)

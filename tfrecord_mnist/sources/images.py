@@ -19,6 +19,7 @@ from tfrecord_mnist.format.schema import FILE_NAME_KEY
 from tfrecord_mnist.format.strings import Strings, starts_of
 from tfrecord_mnist.images.shapes import ImageSize, parse_size
 from tfrecord_mnist.parallel import Progress, starmap
+from tfrecord_mnist.remote import reader
 from tfrecord_mnist.sources import base, image_files, image_jobs, image_targets
 from tfrecord_mnist.sources.image_files import Account, Files
 from tfrecord_mnist.sources.image_targets import Examples
@@ -49,6 +50,7 @@ class _Images(base.Labelled):
         self._lengths = np.zeros((len(examples), 2), np.uint32)
         self._spooled_images = True
         self.file_bytes = files.mean_bytes(examples.names)
+        self.is_remote_folder = files.is_remote_folder
 
     def file_names(self) -> Iterator[bytes]:
         top = os.fsencode(os.path.basename(self._files.root)) + b"/"
@@ -165,7 +167,9 @@ def _examine(splits: list[_Images], progress: Progress, account: Account) -> boo
 
     file_bytes = sum(len(split) * split.file_bytes for split in splits)
     parallel = total >= _PARALLEL_FILES or file_bytes >= _PARALLEL_BYTES
-    with starmap(image_jobs.examine, (job(*each) for each in plan), parallel=parallel) as results:
+    fetches = all(split.is_remote_folder for split in splits)
+    jobs = (reader.each if fetches else map)(lambda each: job(*each), plan)
+    with starmap(image_jobs.examine, jobs, parallel=parallel) as results:
         for (split, rows), found in zip(plan, results, strict=True):
             for problem in found.problems:
                 account.problem("images that cannot be read", problem, "Replace or remove it")

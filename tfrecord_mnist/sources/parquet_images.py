@@ -26,6 +26,8 @@ def _row_numbers(names: np.ndarray) -> np.ndarray:
 class _Cells(Files):
     """The image files of each split, named as in train/12."""
 
+    is_remote_folder = False
+
     def __init__(self, name: str, files: dict[str, list[str]], column: str) -> None:
         self.root, self._column = name, column
         self.rows = {split: Rows(paths, [column]) for split, paths in files.items()}

@@ -25,7 +25,7 @@ _MOST_ENTRIES, _MOST_TEXT_BYTES = 10**6, 10**8  # Arrow's own limits on a footer
 
 @contextlib.contextmanager
 def opened(path: str) -> Iterator[pq.ParquetFile]:
-    size = max(storage.stamp(path)[0], 1)
+    size = max(storage.size(path), 1)
     with storage.open_read(path) as file:
         try:
             yield pq.ParquetFile(

@@ -62,7 +62,7 @@ def from_tfds(folder: str) -> ClassMap:
     path = os.path.join(folder, "label.labels.txt")
     if not storage.is_file(path):
         return {}
-    if storage.stamp(path)[0] > limits.MAX_MANIFEST_BYTES:
+    if storage.size(path) > limits.MAX_MANIFEST_BYTES:
         raise DataError(f"{path} is past the limit of {limits.MAX_MANIFEST_BYTES:,} bytes.")
     lines = storage.read_bytes(path).decode(errors="backslashreplace").split("\n")
     return dict(enumerate(filter(None, map(str.strip, lines))))  # As its own reader does.

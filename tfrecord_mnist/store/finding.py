@@ -1,6 +1,7 @@
 """From paths, split names, globs and folders to the files that they mean."""
 
 import collections
+import contextlib
 import fnmatch
 import os
 import reprlib
@@ -10,6 +11,7 @@ from typing import cast
 
 from tfrecord_mnist import limits, storage
 from tfrecord_mnist.errors import DataError
+from tfrecord_mnist.remote import driver, listings
 from tfrecord_mnist.store import manifest, mark, names, recognising
 
 Files = storage.PathLike | Iterable[storage.PathLike]
@@ -100,9 +102,20 @@ def _refuse_several_splits(folder: str, paths: list[str]) -> None:
         )
 
 
+def _look_around(folder: str, name: str) -> None:
+    """Lists a folder at a URL, once. A web server need not, so there the manifest stands in."""
+    storage.list_folder(folder)
+    if driver.is_web(folder) and not storage.exists(os.path.join(folder, name)):
+        with contextlib.suppress(DataError):
+            if described := manifest.load(folder, names.split_of(name)):
+                listings.assume(folder, (shard.name for shard in described.shards))
+
+
 def _matches(path: str) -> tuple[list[str], str | None]:
     """Returns the files that one argument means, and a pattern for all the names it asks for."""
     folder, name = storage.split(path)
+    if storage.is_url(path) and names.is_usual(name) and "*" not in folder:
+        _look_around(folder, name)
     if storage.is_folder(path):
         return _in_folder(path), "*"
     if storage.exists(path):
@@ -149,7 +162,7 @@ def _select(
     described = load(folder, split)
     chosen = {name for name in asked if storage.exists(os.path.join(folder, name))}
     for path in (os.path.join(folder, name) for name in sorted(chosen)):
-        if not storage.has_scheme(path) and not storage.is_file(path):
+        if not storage.is_file(path):
             what = "a folder" if storage.is_folder(path) else "a pipe or a device"
             raise DataError(f"{path} is {what}. Copy the records to a file first.")
     if described:
@@ -236,12 +249,13 @@ def _asked_for(files: Files, whole_splits: bool) -> dict[str, set[str]]:
     return patterns
 
 
+@listings.remembered()
 def _find(files: Files, load: Loader, *, whole_splits: bool) -> list[Selection]:
     patterns = _asked_for(files, whole_splits)
     # Of several names for one file, its own is kept, since its manifest goes by that.
     distinct: dict[str, str] = {}
     for path in sorted(patterns, key=lambda path: (os.path.islink(path), path)):
-        distinct.setdefault(path if storage.has_scheme(path) else os.path.realpath(path), path)
+        distinct.setdefault(storage.resolved(path), path)
     splits: dict[tuple[str, str], tuple[set[str], set[str]]] = {}
     for path in sorted(distinct.values()):
         folder, name = storage.split(path)

@@ -1,8 +1,10 @@
 """The manifest: what a split's files should be. It catches what record checksums cannot."""
 
+import functools
+import itertools
 import json
 import os
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,6 +13,7 @@ from tfrecord_mnist import limits, storage
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import framing
 from tfrecord_mnist.format.compression import OfRecords
+from tfrecord_mnist.remote import driver
 from tfrecord_mnist.store import fingerprints, names
 from tfrecord_mnist.store.survey import Survey
 
@@ -18,6 +21,7 @@ VERSION = 2
 # Deflate cannot shrink anything further than this.
 _MOST_RATIO = 1032
 _FINGERPRINT_BYTES = 4096
+_INDEX_PAGE_BYTES = 2**22
 _Size = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 
 
@@ -160,7 +164,7 @@ class Manifest(msgspec.Struct):
 def fingerprint(path: str, size: int) -> int:
     """Returns a checksum of a file's start, middle and end: cheap enough for every opening."""
     length = min(size, _FINGERPRINT_BYTES)
-    with storage.open_read(path) as file:
+    with storage.open_read(path, size) as file:
         parts = storage.read_spans(file, [0, (size - length) // 2, size - length], [length] * 3)
     return framing.crc32c(b"".join(parts))
 
@@ -218,7 +222,7 @@ def load(folder: str, split: str) -> Manifest | None:
     path = os.path.join(folder, names.manifest_name(split))
     if not storage.exists(path):
         return None
-    if storage.stamp(path)[0] > limits.MAX_MANIFEST_BYTES:
+    if storage.size(path) > limits.MAX_MANIFEST_BYTES:
         raise DataError(f"{path} is past the limit of {limits.MAX_MANIFEST_BYTES:,} bytes.")
     data = storage.read_bytes(path)
     manifest = loads(data, path)
@@ -244,29 +248,72 @@ def stale(path: str, what: str) -> DataError:
     )
 
 
-def index_places(manifest: Manifest) -> dict[str, tuple[Shard, int]]:
-    """Returns each shard by name, with where its part of the index begins."""
-    places, start = {}, 0
-    for shard in manifest.shards:
-        places[shard.name] = shard, start
-        start += 0 if shard.record_bytes else 4 * shard.records
-    return places
+class IndexPart(NamedTuple):
+    """Where a shard's sizes lie in its split's index.
+
+    Attributes:
+        path: Of the index.
+        start: The offset of the part.
+        total: The size of the whole index.
+        described_by: The `origin` of the manifest, which tells one version of it from another.
+    """
+
+    path: str
+    start: int
+    total: int
+    described_by: tuple[str, int] | None
 
 
-def read_index(path: str, start: int, shard: Shard) -> bytes | None:
+def index_parts(manifest: Manifest, path: str) -> dict[str, tuple[Shard, IndexPart]]:
+    """Returns each shard by name, with its part of the index at that path."""
+    sizes = [0 if shard.record_bytes else 4 * shard.records for shard in manifest.shards]
+    *starts, total = itertools.accumulate(sizes, initial=0)
+    return {
+        shard.name: (shard, IndexPart(path, start, total, manifest.origin))
+        for shard, start in zip(manifest.shards, starts, strict=True)
+    }
+
+
+@functools.lru_cache(maxsize=16)
+def _index_page(page: IndexPart) -> bytes:
+    """Fetches the parts of many shards in one request."""
+    with storage.open_read(page.path, min(page.start + _INDEX_PAGE_BYTES, page.total)) as file:
+        return storage.read_spans(file, [page.start], [_INDEX_PAGE_BYTES])[0]
+
+
+def read_index(part: IndexPart, shard: Shard, *, afresh: bool = False) -> bytes | None:
     """Returns a shard's part of the index; None if that is missing, damaged or stale."""
-    if not storage.exists(path) or start + 4 * shard.records > storage.stamp(path)[0]:
+    length, skipped = 4 * shard.records, part.start % _INDEX_PAGE_BYTES
+    try:
+        if storage.is_url(part.path) and not afresh:
+            starts = range(part.start - skipped, part.start + length, _INDEX_PAGE_BYTES)
+            pages = b"".join(_index_page(part._replace(start=start)) for start in starts)
+            index = pages[skipped : skipped + length]
+        elif part.start + length > storage.size(part.path):
+            return None
+        else:
+            with storage.open_read(part.path, part.start + length) as file:
+                [index] = storage.read_spans(file, [part.start], [length])
+    except (FileNotFoundError, driver.EndsEarly):
         return None
-    with storage.open_read(path) as file:
-        [index] = storage.read_spans(file, [start], [4 * shard.records])
     return index if framing.crc32c(index) == shard.index_crc32c else None
 
 
-def check_file(path: str, shard: Shard) -> tuple[int, int]:
-    """Refuses a file that is visibly not the manifest's; else returns its `storage.stamp`."""
+def _check_size(path: str, size: int | None, shard: Shard) -> None:
+    if size not in (None, shard.file_bytes):
+        raise stale(path, f"has {size:,} bytes, but its manifest says {shard.file_bytes:,}")
+
+
+def check_file(path: str, shard: Shard) -> tuple[int, int] | None:
+    """Refuses a file that is visibly not the manifest's; else returns its `storage.stamp`.
+
+    At a URL, a shard with fingerprints costs no request and has no stamp.
+    """
+    if storage.is_url(path) and shard.blocks is not None:
+        _check_size(path, storage.listed_size(path), shard)
+        return None
     stamp = storage.stamp(path)
-    if stamp[0] != shard.file_bytes:
-        raise stale(path, f"has {stamp[0]:,} bytes, but its manifest says {shard.file_bytes:,}")
+    _check_size(path, stamp[0], shard)
     if fingerprint(path, stamp[0]) != shard.fingerprint:
         raise stale(path, "is damaged or is not the file that its manifest describes")
     return stamp

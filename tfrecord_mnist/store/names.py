@@ -1,6 +1,7 @@
 """The names of shards, and of the files that accompany a split."""
 
 import re
+import secrets
 import zlib
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
@@ -16,7 +17,7 @@ SPLIT_WORDS = {
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "$recycle.bin"}
 _SHARD = re.compile(r"(.*)-([0-9]{5,9})-of-([0-9]{5,9})((?:\..*)?)", re.DOTALL)
 _COMPANION = re.compile(r"_([^.]*)\.(?:manifest|index)([^.]*)\.(?:json|bin)")
-_STAGING = re.compile(r"_staging-[0-9a-f]{8}")
+_STAGING = re.compile(r"_staging-[0-9a-f]{8}(-[0-9a-f]{8})?")
 _USUAL = re.compile(
     r"([^.].*\.(tfrecords?|tfrec|tfr|records?)(-[0-9]+-of-[0-9]+|\.[0-9]+)?"
     r"|[^.]+-[0-9]{5}-of-[0-9]{5})(\.gz|\.z|\.zz|\.zlib)?",
@@ -148,9 +149,18 @@ def is_companion(name: str) -> bool:
     return name == MARK or split_described_by(name) is not None
 
 
-def staging_name(token: str) -> str:
-    """Returns the name of a folder for files that are not yet published."""
-    return f"_staging-{zlib.crc32(ascii(token).encode()):08x}"
+def is_manifest(name: str) -> bool:
+    return name == manifest_name(split_described_by(name) or "")
+
+
+def staging_name(split: str) -> str:
+    """Returns a new name for a folder of files that are not yet published."""
+    return f"_staging-{zlib.crc32(ascii(split).encode()):08x}-{secrets.token_hex(4)}"
+
+
+def is_staging_like(name: str, staging: str) -> bool:
+    """Tells whether a name is that of a staging folder for the same split as another."""
+    return is_staging(name) and name.startswith(staging.rpartition("-")[0])
 
 
 def is_staging(name: str) -> bool:

@@ -29,7 +29,7 @@ class BlockMap:
         self._path, self._fingerprints = shard.path, table["framed"]
         self.rows, self.offsets = starts_of(table["records"]), starts_of(table["bytes"])
         # Without a manifest, the fingerprints were taken from this very file.
-        self.unchecked = np.full(len(table), shard.described_by is not None)
+        self.unchecked = np.full(len(table), bool(shard.described_by) or storage.is_url(shard.path))
 
     def holding(self, rows: np.ndarray | int) -> np.ndarray:
         """Returns the numbers of the blocks in which those records lie."""
@@ -40,9 +40,12 @@ class BlockMap:
         edges = (self.offsets[first : stop + 1] - self.offsets[first]).tolist()
         data = framing.read_more(stream, edges[-1])
         for number, (start, end) in enumerate(itertools.pairwise(edges), first):
-            if fingerprints.fingerprint64(data[start:end]) != self._fingerprints[number]:
-                raise self._mismatch(number, data[start:end])
+            self.check_block(number, data[start:end])
         return data
+
+    def check_block(self, number: int, data: np.ndarray) -> None:
+        if fingerprints.fingerprint64(data) != self._fingerprints[number]:
+            raise self._mismatch(number, data)
 
     def _mismatch(self, number: int, data: np.ndarray) -> DataError:
         (row, stop), block = self.rows[number : number + 2].tolist(), framing.whole_records(data)
@@ -74,21 +77,38 @@ class OpenShard:
     Attributes:
         path: Absolute.
         entry: From its manifest, or from a scan.
-        stamp: Its `storage.stamp`.
-        index: The split's index and where its part begins, if there is a manifest.
+        stamp: Its `storage.stamp`; None at a URL, where fingerprints tell of a change for less.
+        index: Its part of the split's index, if there is a manifest.
         described_by: Its manifest's path, and the `fingerprint64` of that file as it was read.
         manifest_stamp: That file's `storage.stamp`, if it is of version 1. Such a manifest has no
             fingerprints for blocks, so it is watched instead.
+        copy: The path of a checked copy in the cache, which is then read in its place.
     """
 
     path: str
     entry: manifest.Shard
-    stamp: tuple[int, int]
-    index: tuple[str, int] | None = None
+    stamp: tuple[int, int] | None
+    index: manifest.IndexPart | None = None
     described_by: tuple[str, int] | None = None
     manifest_stamp: tuple[int, int] | None = None
+    copy: str | None = None
+
+    @property
+    def file(self) -> str:
+        """The path to read it from."""
+        return self.copy or self.path
+
+    @property
+    def is_remote(self) -> bool:
+        return storage.is_url(self.file)
+
+    def open(self, end: int | None = None) -> BinaryIO:
+        """Opens the file, for no bytes past `end`."""
+        return storage.open_read(self.file, self.entry.file_bytes if end is None else end)
 
     def check_unchanged(self) -> None:
+        if self.copy or not self.stamp:
+            return
         if storage.stamp(self.path) != self.stamp:
             raise scanning.changed(self.path)
         if self.manifest_stamp and self.described_by:
@@ -99,8 +119,12 @@ class OpenShard:
     def _indexed(self) -> np.ndarray | None:
         if self.entry.record_bytes or not self.index:
             return None
-        index = manifest.read_index(*self.index, self.entry)
+        index = manifest.read_index(self.index, self.entry)
         return np.frombuffer(index, "<u4") if index else None
+
+    def _hint(self) -> np.ndarray | None:
+        """Returns the records' sizes, which speed up reading by less than a request would cost."""
+        return None if self.is_remote else self._indexed()
 
     def sizes(self) -> np.ndarray:
         """Returns each record's framed size: from the index if that is valid, else by reading."""
@@ -113,7 +137,9 @@ class OpenShard:
     def _of_version_1(self) -> Iterator[tuple[int, framing.Block]]:
         """Yields all blocks, each after its first record's number, and then checks their CRC."""
         crc = row = 0
-        for block in scanning.file_blocks(self.path, self.entry.compression, self._indexed()):
+        for block in scanning.file_blocks(
+            self.file, self.entry.compression, self._hint(), name=self.path
+        ):
             if row + len(block) > self.entry.records:
                 raise self._other_records()
             crc = framing.crc32c(block.data, crc)
@@ -124,10 +150,10 @@ class OpenShard:
 
     def _fingerprinted(self, start: int, stop: int) -> Iterator[tuple[int, framing.Block]]:
         """Yields the blocks that cover a range of records, each after its first record's number."""
-        where, sizes = BlockMap(self), self._indexed()
+        where, sizes = BlockMap(self), self._hint()
         first, end = int(where.holding(start)), int(where.holding(stop - 1)) + 1
         step = max(1, limits.BLOCK_BYTES // (self.entry.window or 1))
-        with storage.open_read(self.path) as file:
+        with self.open(None if self.entry.compression else int(where.offsets[end])) as file:
             stream = compression.decompressed(file, self.entry.compression, self.path)
             stream.seek(int(where.offsets[first]))
             for low in range(first, end, step):

@@ -1,14 +1,12 @@
 """Replacing splits so that a reader sees the old set whole, the new set whole, or the mark.
 
-New files are written and synced in a staging folder. The mark then records the remaining steps,
+New files are written and stored in a staging folder. The mark then records the remaining steps,
 all of which can be repeated, so that the next writer can finish them if this one is killed.
 """
 
 import contextlib
-import fcntl
 import itertools
 import os
-import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -16,7 +14,8 @@ import msgspec
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError
-from tfrecord_mnist.store import manifest, mark, names
+from tfrecord_mnist.remote import listings
+from tfrecord_mnist.store import committing, manifest, mark, names
 from tfrecord_mnist.store.scanning import Summary
 from tfrecord_mnist.store.survey import Survey
 
@@ -38,55 +37,6 @@ class Written:
     count: int
     file_bytes: int
     label_counts: dict[int, int] = field(repr=False)
-
-
-@contextlib.contextmanager
-def _locked(folder: str, *, wait: bool = True) -> Iterator[None]:
-    """Holds a lock that ends with the process. URLs have no locks."""
-    if storage.has_scheme(folder):
-        yield
-        return
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def _finish_marked(folder: str) -> None:
-    """Carries out what the folder's mark says, if it has one, and lifts it."""
-    plan = mark.load(folder)
-    if plan is None:
-        return
-    staging = os.path.join(folder, plan.staging)
-    if storage.exists(staging):
-        for name in plan.move:
-            if storage.exists(os.path.join(staging, name)):
-                storage.replace(os.path.join(staging, name), os.path.join(folder, name))
-        for name in plan.remove:
-            storage.remove(os.path.join(folder, name))
-        storage.sync(folder)
-    storage.remove(os.path.join(folder, names.MARK))
-    storage.sync(folder)
-
-
-def _clear_leftovers(folder: str) -> None:
-    _finish_marked(folder)
-    for name in [] if storage.has_scheme(folder) else storage.list_folder(folder):
-        if names.is_staging(name):
-            path = os.path.join(folder, name)
-            # A living writer holds the lock on its staging folder.
-            with contextlib.suppress(BlockingIOError, FileNotFoundError), _locked(path, wait=False):
-                storage.remove_folder(path)
-
-
-def recover(folder: str) -> None:
-    """Finishes an interrupted update, so that the folder can be read again."""
-    if storage.is_folder(folder):
-        with _locked(folder):
-            if mark.load(folder):
-                _clear_leftovers(folder)
 
 
 class Publication:
@@ -191,32 +141,30 @@ class Publication:
         # Shards that were written or indexed one by one have companions of their own.
         return old.union(*map(names.companions, [split, *old])).intersection(listing)
 
+    @listings.remembered()
+    def _plan(self) -> mark.Mark:
+        """Returns the steps that publish the splits, unless the folder has changed too much."""
+        listing = set(storage.list_folder(self.folder))
+        self.refuse_to_replace(())
+        for shard in itertools.chain(*self._kept.values()):
+            # A conversion may have replaced them since they were read.
+            manifest.check_file(os.path.join(self.folder, shard.name), shard)
+        for split, described in self._expected.items():
+            if self._old_manifest(split) != described:
+                raise committing.overtaken(os.path.join(self.folder, split))
+        splits, move = self._splits + self._removed, self._shards + self._companions
+        old_files = {name for split in splits for name in self._old_files(split, listing)}
+        for name in old_files:
+            if storage.is_folder(path := os.path.join(self.folder, name)):
+                raise IsADirectoryError(f"{path} is a folder. Name a file, or move it away.")
+        remove = sorted(old_files.difference(move))
+        return mark.Mark(self._staging, splits + self._renamed, move, remove)
+
     def commit(self) -> None:
-        with _locked(self.folder):
-            _finish_marked(self.folder)
-            self.refuse_to_replace(())
-            for shard in itertools.chain(*self._kept.values()):
-                # A conversion may have replaced them since they were read.
-                manifest.check_file(os.path.join(self.folder, shard.name), shard)
-            for split, described in self._expected.items():
-                if self._old_manifest(split) != described:
-                    raise DataError(
-                        f"{os.path.join(self.folder, split)} was written by another run meanwhile. "
-                        "Run this one again."
-                    )
-            splits, listing = self._splits + self._removed, set(storage.list_folder(self.folder))
-            move = self._shards + self._companions
-            old_files = {name for split in splits for name in self._old_files(split, listing)}
-            for name in old_files:
-                if storage.is_folder(path := os.path.join(self.folder, name)):
-                    raise IsADirectoryError(f"{path} is a folder. Name a file, or move it away.")
-            remove = sorted(old_files.difference(move))
-            plan = mark.Mark(self._staging, splits + self._renamed, move, remove)
-            storage.write_bytes(self.staged(names.MARK), mark.dumps(plan))
-            storage.sync(self.staged())
-            storage.replace(self.staged(names.MARK), os.path.join(self.folder, names.MARK))
-            storage.sync(self.folder)
-            _finish_marked(self.folder)
+        with committing.locked(self.folder):
+            if not storage.is_url(self.folder):  # In a bucket, a mark's writer may well be alive.
+                committing.finish_marked(self.folder)
+            committing.commit(self.folder, self._plan())
 
 
 @contextlib.contextmanager
@@ -225,29 +173,30 @@ def publishing(folder: str, *, name: str) -> Iterator[Publication]:
 
     Args:
         folder: Absolute; made if need be.
-        name: Any split's name. Where there are no locks to tell leftovers from work in progress,
-            it names the staging folder, so that the next run clears it.
+        name: Any split's name. In a bucket, the next run with it clears what this one leaves.
     """
-    remote, is_new = storage.has_scheme(folder), not storage.exists(folder)
-    staging = names.staging_name(name if remote else secrets.token_hex())
+    remote, staging = storage.is_url(folder), names.staging_name(name)
+    is_new = not remote and not storage.exists(folder)
     publication = Publication(folder, staging)
     storage.make_folders(folder)
     with contextlib.ExitStack() as locks:
         try:
-            with _locked(folder):
-                _clear_leftovers(folder)
-                storage.remove_folder(publication.staged())
+            with committing.locked(folder):
+                committing.clear_leftovers(folder)
                 storage.make_folders(publication.staged())
-                locks.enter_context(_locked(publication.staged()))
+                locks.enter_context(committing.locked(publication.staged()))
             yield publication
             publication.commit()
+            if remote:
+                committing.clear_rivals(folder, staging)
             if is_new:
                 storage.sync(storage.split(folder)[0])
         finally:
-            # Under a mark, the staged files are the only whole copy of the set.
-            plan = mark.load(folder)
-            if plan is None or plan.staging != staging:
-                storage.remove_folder(publication.staged())
-            if is_new and not remote:
-                with contextlib.suppress(OSError):
+            # An error here would hide the first one, and the next run clears what is left.
+            with contextlib.suppress(OSError):
+                # Under a mark, the staged files are the only whole copy of the set.
+                plan = mark.load(folder)
+                if plan is None or plan.staging != staging:
+                    storage.remove_folder(publication.staged())
+                if is_new:
                     os.rmdir(folder)  # Succeeds only if nothing was published.

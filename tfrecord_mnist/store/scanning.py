@@ -57,7 +57,7 @@ class Summariser:
         sizes = self._distinct_sizes or {framing.FRAME_BYTES}
         record_bytes = next(iter(sizes)) if len(sizes) == 1 else None
         index = b"" if record_bytes else np.concatenate(self._sizes).tobytes()
-        file_bytes = storage.stamp(path)[0]
+        file_bytes = storage.size(path)
         shard = manifest.Shard(
             name=os.path.basename(path),
             compression=compressed,
@@ -89,13 +89,14 @@ def starts_with_record(path: str) -> bool:
 
 
 def file_blocks(
-    path: str, compressed: str | None, sizes: np.ndarray | None = None
+    path: str, compressed: str | None, sizes: np.ndarray | None = None, *, name: str = ""
 ) -> Iterator[framing.Block]:
     """Yields all the records of a file, checked. Knowing their `sizes` makes it faster."""
+    name = name or path  # For messages.
     with storage.open_read(path) as file:
-        size = None if compressed else storage.stamp(path)[0]
+        size = None if compressed else storage.size(path)
         yield from framing.read_blocks(
-            compression.decompressed(file, compressed, path), path, size=size, sizes=sizes
+            compression.decompressed(file, compressed, name), name, size=size, sizes=sizes
         )
 
 

@@ -2,9 +2,10 @@
 
 import bisect
 import contextlib
+import dataclasses
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO
 
@@ -14,7 +15,8 @@ from tfrecord_mnist import limits, storage
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import framing
 from tfrecord_mnist.format.strings import groups, starts_of
-from tfrecord_mnist.store import class_maps, finding, manifest, names, scanning
+from tfrecord_mnist.remote import driver, listings, reader
+from tfrecord_mnist.store import class_maps, fetching, finding, manifest, names, scanning
 from tfrecord_mnist.store.open_shard import BlockMap, OpenShard
 from tfrecord_mnist.store.survey import Survey
 
@@ -69,6 +71,7 @@ class ShardSet:
         class_names: By label.
     """
 
+    @listings.remembered()
     def __init__(self, selections: Sequence[finding.Selection]) -> None:
         self.shards: list[OpenShard] = []
         self.survey = Survey()
@@ -88,38 +91,51 @@ class ShardSet:
             if selection.manifest:
                 self._open_described(selection, selection.manifest)
             else:
-                for name in selection.names:
-                    self._open_by_scanning(selection.path(name))
+                self._open_by_scanning(selection)
         self.starts = starts_of(np.array([shard.entry.records for shard in self.shards]))
         self._first_rows: list[int] = self.starts.tolist()
         self.surveyed = self.survey.count
         self.survey.count = int(self.starts[-1])
+        self._fetcher = self._new_fetcher()
+
+    def _new_fetcher(self) -> fetching.Fetcher | None:
+        urls = any(storage.is_url(shard.path) for shard in self.shards)
+        return fetching.Fetcher(self.shards, str(self)) if urls else None
 
     @classmethod
+    @listings.remembered()
     def of(cls, files: "finding.Files | ShardSet") -> "ShardSet":
         """Opens files, unless they are open: without a manifest, that means reading them all."""
         return files if isinstance(files, ShardSet) else cls(finding.find(files))
 
     def _open_described(self, selection: finding.Selection, described: manifest.Manifest) -> None:
-        entries = manifest.index_places(described)
         index_path = selection.path(names.index_name(selection.split))
+        entries = manifest.index_parts(described, index_path)
         watched = manifest.stamp_of(described) if described.version == 1 else None
-        for name in selection.names:
+
+        def opened(name: str) -> OpenShard:
             path = selection.path(name)
             if name not in entries:
                 raise manifest.stale(path, "is not among the shards that its manifest lists")
-            entry, index_start = entries[name]
+            entry, index = entries[name]
             stamp = manifest.check_file(path, entry)
-            index = index_path, index_start
-            self.shards.append(OpenShard(path, entry, stamp, index, described.origin, watched))
+            return OpenShard(path, entry, stamp, index, described.origin, watched)
+
+        self.shards += storage.each(opened, selection.names, at=selection.folder if watched else "")
         self.survey.add(described.survey)
 
-    def _open_by_scanning(self, path: str) -> None:
-        stamp, summary = storage.stamp(path), scanning.scan(path)
-        if summary.index:
-            self._offsets[len(self.shards)] = starts_of(np.frombuffer(summary.index, "<u4"))
-        self.shards.append(OpenShard(path, summary.shard, stamp))
-        self.survey.add(summary.survey)
+    def _open_by_scanning(self, selection: finding.Selection) -> None:
+        def scanned(path: str) -> tuple[OpenShard, scanning.Summary]:
+            stamp = None if storage.is_url(path) else storage.stamp(path)
+            summary = scanning.scan(path)
+            return OpenShard(path, summary.shard, stamp), summary
+
+        paths = map(selection.path, selection.names)
+        for shard, summary in storage.each(scanned, paths, at=selection.folder):
+            if summary.index:
+                self._offsets[len(self.shards)] = starts_of(np.frombuffer(summary.index, "<u4"))
+            self.shards.append(shard)
+            self.survey.add(summary.survey)
 
     def __len__(self) -> int:
         return self.survey.count
@@ -129,7 +145,14 @@ class ShardSet:
         return self.shards[0].path + (f" and {more:,} more" if more else "")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_offsets": {}, "_block_maps": {}, "_copies": {}}
+        # Another process may be on another machine, and has to keep its own copies in the cache.
+        shards = [dataclasses.replace(s, copy=None) if s.copy else s for s in self.shards]
+        emptied: dict[str, Any] = {"_offsets": {}, "_block_maps": {}, "_copies": {}}
+        return {**self.__dict__, **emptied, "shards": shards, "_fetcher": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._fetcher = self._new_fetcher()
 
     @property
     def stream_bytes(self) -> int:
@@ -140,16 +163,31 @@ class ShardSet:
     def mean_record_bytes(self) -> float:
         return self.stream_bytes / max(len(self), 1)
 
-    @property
-    def local(self) -> bool:
-        return not any(storage.has_scheme(shard.path) for shard in self.shards)
+    def holding(self, rows: Rows) -> list[int]:
+        """Returns the numbers of the shards that hold any of those records."""
+        return np.flatnonzero(np.diff(places_of(self.starts, rows))).tolist()
+
+    def download(self, rows: Rows, *, but: Collection[str] = (), holder: object = None) -> None:
+        """Copies to the cache the shards at URLs that hold those records, or refuses at once.
+
+        Args:
+            rows: The records.
+            but: The schemes to leave where they are.
+            holder: Keeps the copies in the cache for as long as it lives, rather than this set.
+        """
+        if self._fetcher:
+            paths = {number: self.shards[number].path for number in self.holding(rows)}
+            if urls := [
+                n for n, p in paths.items() if storage.is_url(p) and driver.scheme(p) not in but
+            ]:
+                self._fetcher.require(urls, holder)
 
     def bytes_of(self, rows: Rows) -> float:
         """Returns the size of those records, taking the records of each block to be alike."""
         if isinstance(rows, range) and len(rows) == len(self):
             return self.stream_bytes
         total = 0.0
-        for number in np.flatnonzero(np.diff(places_of(self.starts, rows))).tolist():
+        for number in self.holding(rows):
             entry = self.shards[number].entry
             whole = {"records": np.array([entry.records]), "bytes": entry.stream_bytes}
             table: Any = whole if entry.blocks is None else entry.block_table()
@@ -183,13 +221,29 @@ class ShardSet:
             if shard.entry.compression:
                 yield self._copies.setdefault(os.getpid(), _Copies()).place(shard)
             else:
-                with storage.open_read(shard.path) as file:
+                with shard.open() as file:
                     self._block_map(number).check(file, rows)
                     yield file, 0
         except EOFError:
             raise scanning.changed(shard.path) from None
         finally:
             shard.check_unchanged()
+
+    def _fetch(
+        self, numbers: np.ndarray, rows: np.ndarray, starts: np.ndarray, out: framing.Block
+    ) -> set[int]:
+        """Fills in the records that are best fetched from their URLs, and returns their shards."""
+        assert self._fetcher
+        places = {n: which for n, which in groups(numbers) if self.shards[n].is_remote}
+        reads = {
+            n: fetching.Read(self._block_map(n), rows[at], starts[at], out.sizes[at])
+            for n, at in places.items()
+        }
+        self._fetcher.before_reading(reads)
+        left = {n: s for n in reads if (s := self.shards[n]).is_remote and not s.entry.compression}
+        targets = out.offsets[:-1]
+        list(reader.each(lambda n: reads[n].into(left[n], out.data, targets[places[n]]), left))
+        return set(left)
 
     def take(self, rows: np.ndarray) -> framing.Block:
         """Returns the records with those numbers, in that order, checked."""
@@ -201,9 +255,14 @@ class ShardSet:
             sizes[which] = self.offsets(number, own_rows[which] + 1) - starts[which]
         offsets = starts_of(sizes)
         block = framing.Block(np.empty(offsets[-1], np.uint8), offsets)
+        fetched = set()
+        if self._fetcher:
+            fetched = self._fetch(numbers, own_rows, starts, block)
 
         def read(part: np.ndarray) -> None:
             for number, which in groups(numbers[part]):
+                if number in fetched:
+                    continue
                 some = part[which]
                 with self._opened(number, own_rows[some]) as (file, base):
                     ranges = starts[some] + base, sizes[some]
@@ -235,28 +294,44 @@ class ShardSet:
         else:
             start, end = self.offsets(number, np.array([own_row, own_row + 1])).tolist()
             size = end - start
-        if not shard.entry.compression and self._block_map(number).has_checked(own_row):
-            payload = framing.payload_of(storage.read_range(shard.path, start, size))
+        direct = not (shard.entry.compression or (self._fetcher and shard.is_remote))
+        if direct and self._block_map(number).has_checked(own_row):
+            payload = framing.payload_of(storage.read_range(shard.file, start, size))
             shard.check_unchanged()
             if payload is not None:
                 return payload
         return self.take(np.array([row])).payloads.tolist()[0]
 
+    def _blocks_in(self, number: int, low: int, high: int) -> Iterator[framing.Block]:
+        shard, first = self.shards[number], self._first_rows[number]
+        entry = shard.entry
+        if entry.blocks is None and not entry.compression and high - low < entry.records:
+            step = limits.block_records(entry.stream_bytes / entry.records)
+            for at in range(low, high, step):
+                yield self.take(np.arange(first + at, first + min(at + step, high)))
+        else:
+            yield from shard.blocks(low, high)
+
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[framing.Block]:
         """Yields a range of records in order, checked."""
-        stop = len(self) if stop is None else stop
-        for shard, first in zip(self.shards, self._first_rows, strict=False):
-            entry = shard.entry
-            low, high = max(start - first, 0), min(stop - first, entry.records)
-            if entry.blocks is None and not entry.compression and 0 < high - low < entry.records:
-                step = limits.block_records(entry.stream_bytes / entry.records)
-                for at in range(low, high, step):
-                    yield self.take(np.arange(first + at, first + min(at + step, high)))
-            else:
-                yield from shard.blocks(low, high)
+        rows = range(start, len(self) if stop is None else stop)
+
+        def begun(number: int) -> Iterable[framing.Block]:
+            shard, first = self.shards[number], self._first_rows[number]
+            high = min(rows.stop - first, shard.entry.records)
+            blocks = self._blocks_in(number, max(start - first, 0), high)
+            # A large shard fetches ahead within itself, and small ones ahead of each other.
+            small = shard.is_remote and shard.entry.stream_bytes <= reader.REQUEST_BYTES
+            return list(blocks) if small else blocks
+
+        for blocks in (reader.each if self._fetcher else map)(begun, self.holding(rows)):
+            yield from blocks
 
     def blocks_at(self, rows: Rows) -> Iterator[framing.Block]:
-        """Yields the records with those numbers in order, checked."""
+        """Yields the records with those numbers in order, checked, for preloading."""
+        if self._fetcher:  # Shards that are mostly wanted are kept for the next run.
+            wanted = np.diff(places_of(self.starts, rows))
+            self._fetcher.prefer(np.flatnonzero(2 * wanted > np.diff(self.starts)).tolist())
         if isinstance(rows, range):
             return self.blocks(rows.start, rows.stop)
         step = limits.block_records(self.mean_record_bytes)

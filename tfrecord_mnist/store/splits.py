@@ -1,6 +1,5 @@
 """Which of train, validation and test a file belongs to, and which of them a directory has."""
 
-import contextlib
 import os
 import re
 
@@ -25,10 +24,14 @@ def present(folder: str) -> list[str]:
 
 def open_directory(folder: str) -> dict[str, ShardSet]:
     """Opens the usual splits that a folder has, and refuses class maps that disagree."""
-    opened = {}
+    opened, refusal = {}, None
     for split in USUAL:
-        with contextlib.suppress(FileNotFoundError):
+        try:
             opened[split] = ShardSet.of(os.path.join(folder, file_of(split)))
+        except FileNotFoundError as error:
+            refusal = refusal or (error if isinstance(error, PermissionError) else None)
+    if refusal and not opened:
+        raise refusal
     class_maps.shared(opened.values(), class_maps.renumber_in_place(folder))
     return opened
 
@@ -117,6 +120,4 @@ def by_split(files: finding.Files, directory: str = "") -> dict[str, list[findin
 
 
 def lies_in(selection: finding.Selection, directory: str) -> bool:
-    if not directory or storage.has_scheme(directory):
-        return selection.folder.rstrip("/") == directory.rstrip("/")
-    return os.path.realpath(selection.folder) == os.path.realpath(directory)
+    return bool(directory) and storage.resolved(selection.folder) == storage.resolved(directory)

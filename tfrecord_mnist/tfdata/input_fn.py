@@ -156,7 +156,7 @@ def input_fn(
         subset: The records to read: a slice, a bool for each, or their numbers, which may repeat.
         start_step: The batch to begin at, to resume a run. It needs `num_epochs=None`.
         input_context: From `distribute_datasets_from_function`: reads only this worker's part.
-        preload: Whether to hold the decoded set in memory. "auto" does for local sets of up to
+        preload: Whether to hold the decoded set in memory. "auto" does for sets of up to
             512 MiB. The batches are the same either way.
         dtype: float32 for pixels from 0 to 1, or uint8 for them as stored.
         image_size: A side, `(height, width)` or `(height, width, depth)` to resize to. For raw

@@ -48,7 +48,7 @@ class Files:
         self._plan, self._parse, self._reader = plan, parse, Reader(plan, framed=framed)
         # Large records from several threads fragment the heap, which costs more than they gain.
         plain_files = not any(shard.entry.compression for shard in plan.shards.shards)
-        alone = plan.readers == 1 or (plan.shards.local and plain_files and not plan.in_blocks)
+        alone = plan.readers == 1 or (self._reader.local and plain_files and not plan.in_blocks)
         self.threads = None if alone else min(plan.request.read_threads, plan.readers)
 
     def read(self, piece: tf.Tensor) -> Dataset:

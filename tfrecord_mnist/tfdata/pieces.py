@@ -76,7 +76,7 @@ def _table(shard: OpenShard) -> np.ndarray:
 def blocks_of(shards: ShardSet, rows: Rows) -> Blocks:
     """Returns the blocks of the shards that hold any of the rows."""
     parts = []
-    for number in np.flatnonzero(np.diff(places_of(shards.starts, rows))).tolist():
+    for number in shards.holding(rows):
         table = _table(shards.shards[number])
         records, sizes = table["records"], table["bytes"]
         firsts, offsets = shards.starts[number] + starts_of(records)[:-1], starts_of(sizes)[:-1]

@@ -25,6 +25,9 @@ _LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 2**18, 2**23
 _MOST_SIZES = 2**24
 # Reading so many blocks again, to get to a short last one, costs as much as its plain route.
 _MOST_BLOCKS_TO_REREAD = 12
+# A dataset holds only the paths of its copies, and may outlive every Python object that made it.
+# So they stay in the cache for as long as this does, which is until the process ends.
+_PROCESS = type("Process", (), {})()
 _NOT_AS_DESCRIBED = (
     "cannot be read, is damaged, or is not the file that its manifest describes. If it was "
     "converted again, open it again; else run `tfrecord_mnist verify`."
@@ -54,7 +57,7 @@ def _numbered(first: Any, stop: Any, blocks: Dataset, empty: Any) -> Dataset:
     return Dataset.zip(numbers, read.concatenate(nothing))
 
 
-def _fast_blocks(plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+def _fast_blocks(plan: Plan, local: bool) -> tuple[np.ndarray, np.ndarray]:
     """Returns for each piece the first block that goes the fast way, and the one after the last."""
     blocks, cut = plan.blocks, plan.pieces
     entries = [shard.entry for shard in plan.shards.shards]
@@ -68,10 +71,10 @@ def _fast_blocks(plan: Plan) -> tuple[np.ndarray, np.ndarray]:
     suits &= (record_bytes > 0) | (plan.in_blocks and blocks.records.sum() <= _MOST_SIZES)
     suits &= np.bincount(cut.shards)[cut.shards] == 1
     # It gets to a block by reading all before it, which is cheap on a local disk.
-    worth = (cut.stop_blocks - cut.first_blocks) * (record_bytes > 0) * plan.shards.local
+    worth = (cut.stop_blocks - cut.first_blocks) * (record_bytes > 0) * local
     suits &= (compressed > 0) | (cut.first_blocks - first <= worth + (worth > 0))
     starts = np.where(suits & (compressed > 0), first, cut.first_blocks)
-    to_the_end = (compressed > 0) | (plan.shards.local & (whole <= _MOST_BLOCKS_TO_REREAD))
+    to_the_end = (compressed > 0) | (local & (whole <= _MOST_BLOCKS_TO_REREAD))
     stops = np.minimum(cut.stop_blocks, np.where(to_the_end, stop, first + whole))
     return starts, np.where(suits, stops, starts)
 
@@ -87,12 +90,15 @@ class Reader:
 
     def __init__(self, plan: Plan, *, framed: bool) -> None:
         self._plan, self._framed = plan, framed
+        served = tf.io.gfile.get_registered_schemes()
+        plan.shards.download(plan.share.rows, but=served, holder=_PROCESS)
         blocks, cut, shards = plan.blocks, plan.pieces, plan.shards.shards
         self._entries = [shards[number].entry for number in np.unique(cut.shards).tolist()]
+        self.local = not any(shards[number].is_remote for number in set(cut.shards.tolist()))
         sizes = {entry.record_bytes for entry in self._entries}
         self._record_bytes = sizes.pop() if len(sizes) == 1 else None
-        self._buffer_bytes = _LOCAL_BUFFER_BYTES if plan.shards.local else _REMOTE_BUFFER_BYTES
-        fast_from, plain_from = _fast_blocks(plan)
+        self._buffer_bytes = _LOCAL_BUFFER_BYTES if self.local else _REMOTE_BUFFER_BYTES
+        fast_from, plain_from = _fast_blocks(plan, self.local)
         fast = fast_from < plain_from
         self._any_fast, self._any_plain = fast.any(), (plain_from < cut.stop_blocks).any()
         lows, highs = (
@@ -111,10 +117,12 @@ class Reader:
             stop=cut.stop_blocks,
         )
         self._block = _Columns(**blocks._asdict(), low=lows, high=highs)
-        origins = [shard.described_by if shard.entry.blocks is None else None for shard in shards]
+        origins = [
+            s.described_by if s.entry.blocks is None and not s.copy else None for s in shards
+        ]
         self._any_old = any(origins)
         self._shard = _Columns(
-            path=np.array([os.fsencode(shard.path) for shard in shards], object),
+            path=np.array([os.fsencode(shard.file) for shard in shards], object),
             compression=np.array([(s.entry.compression or "").upper() for s in shards], object),
             window=np.array([shard.entry.window or 1 for shard in shards]),
             size=np.array([shard.entry.stream_bytes for shard in shards]),

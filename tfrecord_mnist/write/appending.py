@@ -1,8 +1,5 @@
 """Adding shards to a split. Its own shards get new names, and keep their bytes."""
 
-import os
-import shutil
-
 import msgspec
 import numpy as np
 
@@ -18,11 +15,11 @@ from tfrecord_mnist.write.digests import Contents
 from tfrecord_mnist.write.directory import Arriving, Directory
 
 
-def check(folder: str, source: object, overwrite: bool) -> None:
+def check(source: object, overwrite: bool) -> None:
     if overwrite:
         raise ValueError("append keeps what the directory holds, and overwrite does not. Give one.")
-    if source is None or storage.has_scheme(folder):
-        raise ValueError("append needs a source, and a local directory.")
+    if source is None:
+        raise ValueError("append needs a source.")
 
 
 def other_features(old: Contents, new: Contents) -> str | None:
@@ -80,22 +77,19 @@ class Earlier:
         self.new_names = self._names[len(self._shards) :]
 
     def stage(self, publication: Publication) -> list[scanning.Summary]:
-        """Gives the publication each shard under its new name, as a second link to the file."""
+        """Gives the publication each shard under its new name, as a link or a bucket's copy."""
         publication.expect(self._file, self.described)
-        summaries = []
-        for shard, name in zip(self._shards, self._names, strict=False):
-            staged = publication.staged(name)
-            try:
-                os.link(os.path.realpath(shard.path), staged)
-            except OSError:  # Some file systems have no links.
-                shutil.copyfile(shard.path, staged)
-                storage.sync(staged)
-            summary = scanning.scan(staged)
+
+        def staged(number: int) -> scanning.Summary:
+            shard, path = self._shards[number], publication.staged(self._names[number])
+            storage.duplicate(shard.path, path)
+            summary = scanning.scan(path)
             shard.check_unchanged()
             if self.described and summary.survey.count:
                 survey = msgspec.structs.replace(
                     summary.survey, features=self.described.survey.features
                 )
                 summary = scanning.Summary(summary.shard, survey, summary.index)
-            summaries.append(summary)
-        return summaries
+            return summary
+
+        return list(storage.each(staged, range(len(self._shards)), at=publication.folder))

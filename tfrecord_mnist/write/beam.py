@@ -37,9 +37,9 @@ def _summary_path(staging: str, task: ShardTask) -> str:
 def attempt(
     task: ShardTask, splits: dict[str, base.Split], writer: ShardWriter, staging: str
 ) -> None:
-    """Does a task on a worker. Attempts may repeat or overlap: each renames whole files."""
+    """Does a task on a worker. Attempts may repeat or overlap: each leaves whole files."""
     with storage.staged(staging) as folder:
-        [written] = writer.write([(os.path.join(folder, task.name), task.blocks(splits, writer))])
+        [written] = writer.write(folder, [(task.name, task.blocks(splits, writer))])
         storage.write_bytes(_summary_path(folder, task), msgspec.msgpack.encode(written))
 
 
@@ -56,7 +56,6 @@ def run(
     with beam.Pipeline(options=options) as pipeline:
         shards = pipeline | beam.Create(tasks) | beam.Reshuffle()
         shards | "Write shards" >> beam.Map(lambda task: attempt(task, splits, writer, staging))
-    return [
-        msgspec.msgpack.decode(storage.read_bytes(_summary_path(staging, task)), type=Summary)
-        for task in tasks
-    ]
+    paths = (_summary_path(staging, task) for task in tasks)
+    found = storage.each(storage.read_bytes, paths, at=staging)
+    return [msgspec.msgpack.decode(each, type=Summary) for each in found]

@@ -13,7 +13,7 @@ from tfrecord_mnist.parallel import Progress
 from tfrecord_mnist.sources import base, detect, idx, tfrecords
 from tfrecord_mnist.sources.binary import Label
 from tfrecord_mnist.sources.kinds import SourceType
-from tfrecord_mnist.store import finding, publishing
+from tfrecord_mnist.store import committing, finding, publishing
 from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
 from tfrecord_mnist.store.scanning import Summary
 from tfrecord_mnist.store.shards import ShardSet
@@ -110,8 +110,8 @@ def _run_here(
             progress(done, total)
 
     return writer.write(
-        (publication.staged(task.name), task.blocks(source.splits, writer, advance))
-        for task in tasks
+        publication.staged(),
+        ((task.name, task.blocks(source.splits, writer, advance)) for task in tasks),
     )
 
 
@@ -234,7 +234,7 @@ def convert(
             validation examples are then taken unless `validation_size` asks for some.
         num_shards: The number of files per split.
         compression: "gzip", "zlib" or None.
-        engine: "numpy" or "tensorflow". "auto" is NumPy, or TensorFlow if the directory is a URL.
+        engine: "numpy" or "tensorflow". "auto" is NumPy.
         shuffle: True shuffles every split and False none. By default, the training set is shuffled
             if it is grouped or sorted by its label.
         seed: Fixes that shuffle, and which examples go to validation.
@@ -283,20 +283,21 @@ def convert(
         OSError: A file is missing, or cannot be read or written.
     """
     folder = storage.absolute(directory)
-    writer = ShardWriter.checked(folder, num_shards, compression, engine)
+    writer = ShardWriter.checked(num_shards, compression, engine)
     seed, size = whole_number("seed", seed, at_least=0), validation.checked_size(validation_size)
     overwrite, shuffle = flag("overwrite", overwrite), flag("shuffle", shuffle, optional=True)
     for name, function in {"progress": progress, "source_progress": source_progress}.items():
         none_or(name, function, Callable, "a function")
+    storage.require_writable(folder)
     if storage.exists(folder) and not storage.is_folder(folder):
         raise NotADirectoryError(f"{folder} is a file. Name a folder to write the splits to.")
     if append := flag("append", append):
-        appending.check(folder, source, overwrite)
+        appending.check(source, overwrite)
     on_beam = (
         None if beam_pipeline_options is None else beam.pipeline_options(beam_pipeline_options)
     )
 
-    publishing.recover(folder)  # The source may be this very folder.
+    committing.recover(folder)  # The source may be this very folder.
     found = detect.open_source(
         source,
         folder,

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import framing
+from tfrecord_mnist.remote import listings
 from tfrecord_mnist.sources import base
 from tfrecord_mnist.store import finding, manifest, splits
 from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
@@ -26,7 +27,7 @@ Arriving = dict[str, Callable[[], Contents]]
 
 
 def arriving(source: base.Source) -> Arriving:
-    writer = ShardWriter.checked("", 1, None, "numpy")
+    writer = ShardWriter.checked(1, None, "numpy")
 
     def contents(name: str) -> Contents:
         task = ShardTask("", name, range(len(source.splits[name])), None)
@@ -44,6 +45,7 @@ class Directory:
             split whose shards were all deleted is gone, and `settle` removes what is left of it.
     """
 
+    @listings.remembered()
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self._found: dict[str, manifest.Manifest | None] = dict.fromkeys(splits.present(folder))

@@ -44,17 +44,27 @@ def serialize_examples(columns: Columns, count: int) -> framing.Block:
 
 
 @contextlib.contextmanager
+def _with_os_errors(path: str) -> Iterator[None]:
+    import tensorflow as tf
+
+    try:
+        yield
+    except tf.errors.OpError as error:
+        raise OSError(f"{path}: {error.message}") from error
+
+
+@contextlib.contextmanager
 def open_record_writer(path: str, compressed: str | None) -> Iterator[Sink]:
     """Opens a TFRecordWriter, which puts a length and two checksums around each payload."""
     import tensorflow as tf
 
     def write(block: framing.Block) -> None:
-        with storage.with_os_errors(path):  # This runs in another thread than the block below.
+        with _with_os_errors(path):  # This runs in another thread than the block below.
             for payload in block.payloads.tolist():
                 writer.write(payload)
 
     with (
-        storage.with_os_errors(path),
+        _with_os_errors(path),
         tf.io.TFRecordWriter(os.fsencode(path), (compressed or "").upper()) as writer,
     ):
         yield write
@@ -91,12 +101,6 @@ TENSORFLOW = Engine(serialize_examples, open_record_writer)
 NUMPY = Engine(encoding.encode, open_plain_file)
 
 
-def choose(name: str, folder: str) -> Engine:
-    """Returns the engine of that name, or for "auto" the one that suits the folder."""
-    name, remote = (
-        one_of("engine", name, ("auto", "numpy", "tensorflow")),
-        storage.has_scheme(folder),
-    )
-    if name == "numpy" and remote:
-        raise ValueError(f"The numpy engine writes only local files, not {folder}. Use 'auto'.")
-    return TENSORFLOW if remote or name == "tensorflow" else NUMPY
+def choose(name: str) -> Engine:
+    name = one_of("engine", name, ("auto", "numpy", "tensorflow"))
+    return TENSORFLOW if name == "tensorflow" else NUMPY

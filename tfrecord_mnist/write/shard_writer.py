@@ -1,8 +1,9 @@
 """Writing shards. Every way of writing, local or on Beam, comes through here."""
 
 import contextlib
+import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -13,11 +14,13 @@ from tfrecord_mnist.parallel import in_order
 from tfrecord_mnist.sources import base
 from tfrecord_mnist.store import names, scanning
 from tfrecord_mnist.store.survey import Survey
-from tfrecord_mnist.write import example
+from tfrecord_mnist.write import example, uploading
 from tfrecord_mnist.write.feature_columns import FeatureColumns
 from tfrecord_mnist.write.image_columns import image_columns
 
 Encoded = tuple[framing.Block, Survey]
+# Sums up a finished file.
+Describe = Callable[[], scanning.Summary]
 _STEPS_AHEAD = 2
 _SYNCS_AT_ONCE = 4
 
@@ -31,14 +34,10 @@ class ShardWriter:
     engine: example.Engine
 
     @classmethod
-    def checked(
-        cls, folder: str, num_shards: int, compressed: str | None, engine: str
-    ) -> "ShardWriter":
+    def checked(cls, num_shards: int, compressed: str | None, engine: str) -> "ShardWriter":
         if whole_number("num_shards", num_shards, at_least=1) > limits.MAX_SHARDS:
             raise ValueError(f"num_shards can be at most {limits.MAX_SHARDS:,}.")
-        return cls(
-            int(num_shards), compression.normalise(compressed), example.choose(engine, folder)
-        )
+        return cls(int(num_shards), compression.normalise(compressed), example.choose(engine))
 
     def plan(self, split: str, start: int, stop: int) -> Iterator[tuple[str, range]]:
         """Yields each shard's name and its even part of the range, in order."""
@@ -74,28 +73,43 @@ class ShardWriter:
             yield block
         summariser.end()
 
-    def write(self, shards: Iterable[tuple[str, Iterable[Encoded]]]) -> list[scanning.Summary]:
-        """Writes the blocks of each shard to its path, and syncs them all."""
-        summarisers: dict[str, scanning.Summariser] = {}
+    def _write_local(
+        self,
+        shards: Iterable[tuple[str, Iterable[Encoded]]],
+        closed: Callable[[str, Describe], object],
+    ) -> None:
+        """Writes the blocks of each shard to its path, and tells `closed` of each finished file."""
 
         def steps() -> Iterator[tuple]:
             for path, blocks in shards:
                 file = files.enter_context(contextlib.ExitStack())
                 sink = file.enter_context(self.engine.open(path, self.compression))
-                summarisers[path] = scanning.Summariser()
-                for block in self._summed_up(path, blocks, summarisers[path]):
+                summariser = scanning.Summariser()
+                for block in self._summed_up(path, blocks, summariser):
                     yield sink, block
                 yield (file.close,)
+                yield closed, path, functools.partial(summariser.summary, path, self.compression)
 
         # A second thread compresses and writes one block while this one prepares the next.
         with contextlib.ExitStack() as files, ThreadPoolExecutor(1) as thread:
             for _ in in_order(thread, lambda step, *block: step(*block), steps(), _STEPS_AHEAD):
                 pass
 
+    def write(
+        self, folder: str, shards: Iterable[tuple[str, Iterable[Encoded]]]
+    ) -> list[scanning.Summary]:
+        """Writes the blocks of each shard under its name, and waits until all are stored."""
+        if storage.is_url(folder):
+            with uploading.uploads(folder) as sent:
+                self._write_local(((sent.local_path(n), b) for n, b in shards), sent.start)
+                return sent.results()
+        written: dict[str, Describe] = {}
+        self._write_local(((os.path.join(folder, n), b) for n, b in shards), written.__setitem__)
+
         def finish(path: str) -> scanning.Summary:
             storage.sync(path)
-            return summarisers[path].summary(path, self.compression)
+            return written[path]()
 
         # By now most of the data is on disk, and one commit of the journal serves all the files.
         with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
-            return list(threads.map(finish, summarisers))
+            return list(threads.map(finish, written))

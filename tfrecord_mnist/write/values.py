@@ -2,8 +2,10 @@
 
 import dataclasses
 import math
+import os
 import re
 import reprlib
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
@@ -31,6 +33,7 @@ ClassNames = Mapping[int, str] | Iterable[str] | None
 
 def _target(path: storage.PathLike) -> tuple[str, str]:
     folder, split = storage.split(storage.absolute(path))
+    storage.require_writable(folder)
     if storage.is_folder(storage.absolute(path)) or str(path).endswith("/"):
         raise IsADirectoryError(f"{path} is a folder. Name the split too, as in train.tfrecords.")
     if names.is_companion(split):
@@ -78,6 +81,11 @@ def _add(
     return publication.add(split, summaries, class_names=class_names, taken_from=taken_from)
 
 
+def _require_examples(split: str, count: int) -> None:
+    if not count:
+        raise ValueError(f"There are no examples to write to {split}.")
+
+
 def _write_shards(
     publication: Publication,
     writer: ShardWriter,
@@ -85,10 +93,9 @@ def _write_shards(
     count: int,
     blocks: Callable[[range], Iterable[Encoded]],
 ) -> list[scanning.Summary]:
-    if not count:
-        raise ValueError(f"There are no examples to write to {split}.")
+    _require_examples(split, count)
     plan = writer.plan(split, 0, count)
-    return writer.write((publication.staged(name), blocks(rows)) for name, rows in plan)
+    return writer.write(publication.staged(), ((name, blocks(rows)) for name, rows in plan))
 
 
 def _image_blocks(
@@ -142,7 +149,7 @@ def write_images(
         labels: A whole number per image, or None for unlabelled images.
         num_shards: How many files to spread the records over, evenly and in order.
         compression: "gzip", "zlib" or None.
-        engine: "numpy" or "tensorflow". "auto" is NumPy, or TensorFlow if the path is a URL.
+        engine: "numpy" or "tensorflow". "auto" is NumPy.
         class_names: The name of each class, as a list or a dict by label. The manifest keeps them.
 
     Returns:
@@ -154,7 +161,7 @@ def write_images(
             training set being replaced may overlap the new one.
     """
     (folder, split), by_label = _target(path), _by_label(class_names)
-    writer = ShardWriter.checked(folder, num_shards, compression, engine)
+    writer = ShardWriter.checked(num_shards, compression, engine)
     count, blocks = _image_blocks(images, None if labels is None else as_labels(labels), writer)
     with publishing(folder, name=split) as publication:
         summaries = _write_shards(publication, writer, split, count, blocks)
@@ -188,12 +195,19 @@ def _write_stream(
     publication: Publication, writer: ShardWriter, split: str, blocks: Iterator[Encoded]
 ) -> list[scanning.Summary]:
     """Writes records of unknown number. For even shards, they go through one plain file first."""
-    alone = writer.num_shards == 1
-    first = writer if alone else dataclasses.replace(writer, compression=None)
-    path = publication.staged(split)
-    [whole] = first.write([(path, blocks)])
-    if alone and whole.shard.records:
+    if writer.num_shards == 1:
+        [whole] = writer.write(publication.staged(), [(split, blocks)])
+        _require_examples(split, whole.shard.records)
         return [whole]
+    beside = None if storage.is_url(publication.folder) else publication.staged()
+    with tempfile.TemporaryDirectory(dir=beside) as folder:
+        [whole] = dataclasses.replace(writer, compression=None).write(folder, [(split, blocks)])
+        return _recut(publication, writer, split, os.path.join(folder, split), whole)
+
+
+def _recut(
+    publication: Publication, writer: ShardWriter, split: str, path: str, whole: scanning.Summary
+) -> list[scanning.Summary]:
     reader = scanning.file_blocks(path, None)
     waiting: Any = ()
 
@@ -232,7 +246,7 @@ def write_features(
             length is stored as `<key>_count`, and a longer value is an error.
         num_shards: How many files to spread the records over, evenly and in order.
         compression: "gzip", "zlib" or None.
-        engine: "numpy" or "tensorflow". "auto" is NumPy, or TensorFlow if the path is a URL.
+        engine: "numpy" or "tensorflow". "auto" is NumPy.
         class_names: The name of each class, as a list or a dict by label. The manifest keeps them.
 
     Returns:
@@ -244,7 +258,7 @@ def write_features(
             training set being replaced may overlap the new one.
     """
     (folder, split), by_label = _target(path), _by_label(class_names)
-    writer = ShardWriter.checked(folder, num_shards, compression, engine)
+    writer = ShardWriter.checked(num_shards, compression, engine)
     features = FeatureColumns(pad_to)
 
     def streamed(examples: Iterator[Any]) -> Iterator[Encoded]:

@@ -1,0 +1,1 @@
+"""Files at URLs: the drivers, listings, ranged reads, and the cache of local copies."""
