@@ -13,15 +13,14 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-# Only S3, on a port that the system chooses, until standard input closes.
+# It listens on a port that the system chooses, until standard input closes.
 _MOTO = """
-import logging, sys, threading
-from moto.moto_server.werkzeug_app import create_backend_app
-from werkzeug.serving import make_server
+import logging, sys
+from moto.server import ThreadedMotoServer
 logging.getLogger("werkzeug").setLevel(logging.ERROR)
-server = make_server("127.0.0.1", 0, create_backend_app("s3"), threaded=True)
-threading.Thread(target=server.serve_forever, daemon=True).start()
-print(server.port, flush=True)
+server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+server.start()
+print(server.get_host_and_port()[1], flush=True)
 sys.stdin.read()
 """
 SECRET = "dummy-secret-value"
@@ -38,6 +37,7 @@ def s3_environment(url):
         "AWS_SECRET_ACCESS_KEY": SECRET,
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
+        "FSSPEC_CONFIG_DIR": "/dev/null",
         "AWS_CONFIG_FILE": "/dev/null",
         "AWS_SHARED_CREDENTIALS_FILE": "/dev/null",
         "NO_PROXY": "127.0.0.1",

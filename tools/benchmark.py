@@ -38,6 +38,7 @@ GROUPS = [
     "writing",
     "converting",
     "checking",
+    "storage",
     "model",
 ]
 ONLY_BY_NAME = ["training"]

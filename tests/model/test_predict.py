@@ -101,7 +101,7 @@ def test_a_failed_run_leaves_an_older_table_alone(trained, tmp_path):
 
 
 def test_images_and_results_may_lie_at_urls(trained, tmp_path):
-    url, (images, labels) = f"ram://{tmp_path.name}", stripes(4)
+    url, (images, labels) = f"memory://{tmp_path.name}", stripes(4)
     paths = [f"{url}/photos/{['red', 'green', 'blue'][n]}/{i}.png" for i, n in enumerate(labels)]
     for path, image in zip(paths, images, strict=True):
         storage.make_folders(storage.split(path)[0])

@@ -135,9 +135,9 @@ class FileCheck:
         if not same_records:
             return "holds other records than its manifest describes"
         size = storage.size(self.path)
-        same = (size, manifest.fingerprint(self.path, size)) == (
-            entry.file_bytes,
-            entry.fingerprint,
+        # A plain file is its records, which have just been compared.
+        same = size == entry.file_bytes and (
+            not entry.compression or manifest.fingerprint(self.path, size) == entry.fingerprint
         )
         if not same and not self.problems:
             return "holds the right records, but is not byte for byte the file in its manifest"

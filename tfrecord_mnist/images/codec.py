@@ -18,6 +18,7 @@ from tfrecord_mnist.format import schema
 from tfrecord_mnist.format.signatures import unreadable
 from tfrecord_mnist.images import fitting
 from tfrecord_mnist.images.shapes import Shape
+from tfrecord_mnist.remote import listings
 
 Format = Literal["png", "jpeg"]
 FORMAT_NAMES = "PNG, JPEG, BMP, GIF, PNM, TIFF, WebP or AVIF"
@@ -245,6 +246,7 @@ def file_shape(data: bytes) -> Shape | None:
         return None
 
 
+@listings.remembered()
 def read_file(path: str) -> bytes:
     """Returns the bytes of an image file, unless no record could hold them."""
     try:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfrecord_mnist import limits
+from tfrecord_mnist import limits, storage
 from tfrecord_mnist.errors import DataError, flag
 from tfrecord_mnist.images import codec
 from tfrecord_mnist.images.layout import find_layout, require_labels
@@ -17,6 +17,7 @@ from tfrecord_mnist.model import arrays, background, scoring
 from tfrecord_mnist.model.cnn import image_shape
 from tfrecord_mnist.model.preparation import reading
 from tfrecord_mnist.model.saving import ModelLike, load_model
+from tfrecord_mnist.remote import reader
 from tfrecord_mnist.store import file_names
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.tfdata.input_fn import input_fn
@@ -115,7 +116,8 @@ class Classifier:
             self._refuse_if_unscaled(path)
             return self._preparation.applied(codec.read_file(path), self.shape, path)
 
-        with ThreadPoolExecutor(limits.cores()) as threads:  # The decoders let other threads run.
+        count = reader.AT_ONCE if any(map(storage.is_url, paths)) else limits.cores()
+        with ThreadPoolExecutor(count) as threads:  # The decoders let other threads run.
             for start in range(0, len(paths), self._size):
                 some = paths[start : start + self._size]
                 images = np.stack(list(threads.map(load, some)))

@@ -1,10 +1,6 @@
 """The images in a folder, local or at a URL, and their classes as a model numbers them."""
 
-import contextlib
 import logging
-import os
-import tempfile
-from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +9,9 @@ from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError, first_few
 from tfrecord_mnist.images.suffixes import is_picture_name
 from tfrecord_mnist.images.targets import UNLABELLED
+from tfrecord_mnist.remote import listings
 from tfrecord_mnist.sources import image_classes, image_files, image_targets
-from tfrecord_mnist.store.class_maps import CLASS_NAMES_FILE, ClassMap
+from tfrecord_mnist.store.class_maps import ClassMap
 from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
 
 
@@ -26,41 +23,11 @@ class Labelled(NamedTuple):
     split: str | None
 
 
-def _outline(url: str, local: str) -> None:
-    os.makedirs(local)
-    for name in storage.list_folder(url):
-        source, target = os.path.join(url, name), os.path.join(local, name)
-        if not is_picture_name(name) and storage.is_folder(source):
-            _outline(source, target)
-            continue
-        labels = name == CLASS_NAMES_FILE or image_targets.TABLE_NAME.search(name)
-        with storage.open_write(target) as file:
-            file.write(storage.read_bytes(source) if labels else b"")
-
-
-@contextlib.contextmanager
-def _as_local(folder: str) -> Iterator[tuple[str, Callable[[str], str]]]:
-    """Gives a local folder to search, and a function that turns its paths back into the caller's.
-
-    Converting's rules need a local folder. For a URL, that is a copy in which only the files that
-    may hold labels have their contents.
-    """
-    if not storage.has_scheme(folder):
-        yield folder, str
-        return
-    url = folder.rstrip("/")
-    with tempfile.TemporaryDirectory() as temporary:
-        local = os.path.join(temporary, url.rpartition("/")[2] or "images")
-        _outline(url, local)
-        yield local, lambda text: text.replace(local, url)
-
-
 def pictures_in(path: str) -> list[str]:
     """Returns the image files that a file or folder stands for; none if it holds something else."""
     if not storage.is_folder(path):
         return [path] if is_picture_name(path) and storage.exists(path) else []
-    with _as_local(path) as (local, restored):
-        return list(map(restored, image_files.pictures_under(local)))
+    return image_files.pictures_under(path)
 
 
 def _model_label(label: int, name: str, known: list[str], folder: str) -> int:
@@ -75,16 +42,16 @@ def _model_label(label: int, name: str, known: list[str], folder: str) -> int:
         ) from None
 
 
+@listings.remembered()
 def labelled_in(folder: str, class_names: ClassMap, outputs: int) -> Labelled:
     """Returns the images to score: a folder's test split, or else validation, or else all."""
     account, asked = image_files.Account(skip_bad=False), image_targets.Asked.checked(*[None] * 6)
-    with _as_local(folder) as (local, restored):
-        try:
-            files, found, own_names = image_targets.find([local], asked, account)
-        except DataError as error:
-            raise DataError(
-                f"{restored(str(error))} For such flags, run convert_to_tfrecords and score that."
-            ) from None
+    try:
+        files, found, own_names = image_targets.find([folder], asked, account)
+    except DataError as error:
+        raise DataError(
+            f"{error} For such flags, run convert_to_tfrecords and score that."
+        ) from None
     for split in (TEST, VALIDATION, TRAIN):
         if split in found and (own := found[split].classes) is not None:
             break
@@ -99,5 +66,5 @@ def labelled_in(folder: str, class_names: ClassMap, outputs: int) -> Labelled:
     known = [class_names.get(label, str(label)) for label in range(outputs)]
     distinct, which = np.unique(own, return_inverse=True)
     labels = [_model_label(n, own_names.get(n, str(n)), known, folder) for n in distinct.tolist()]
-    paths = [restored(files.path(name)) for name in found[split].names.tolist()]
+    paths = [files.path(name) for name in found[split].names.tolist()]
     return Labelled(paths, np.array(labels)[which], split if len(found) > 1 else None)
