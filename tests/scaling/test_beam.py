@@ -31,7 +31,7 @@ def test_beam_workers_write_the_same_files(tmp_path):
 def test_a_repeated_task_duplicates_nothing_and_carries_no_pixels(tmp_path):
     splits = idx.open_mnist().splits
     task = ShardTask("test.tfrecords", "test", range(10, 30), seed=None)
-    work = task, splits, ShardWriter.checked(str(tmp_path), 1, None, "auto"), str(tmp_path)
+    work = task, splits, ShardWriter.checked(1, None, "auto"), str(tmp_path)
     for _ in range(2):
         beam.attempt(*work)
     assert os.path.getsize(tmp_path / "test.tfrecords") == 20 * 891
