@@ -52,6 +52,26 @@ def test_dense_features_keep_their_dtype_and_shape(path, options):
         assert np.array_equal(batch[key], column)
 
 
+@pytest.mark.parametrize("preload", [True, False])
+def test_columns_of_one_dtype_stay_apart_and_in_their_rows(path, preload):
+    rows = np.arange(300)
+    kinds = [("float32", ()), ("int64", ()), ("uint16", (2,)), ("float32", (5,)), ("bool", ())]
+    draw = np.random.default_rng(0)
+    columns = {
+        f"c{number}": draw.integers(0, 4, (300, *shape)).astype(dtype)
+        for number, (dtype, shape) in enumerate(kinds * 3)
+    }
+    tm.write_features(path, columns | {"row": rows})
+
+    batches = list(tm.read_features(path, 7, num_epochs=2, preload=preload).as_numpy_iterator())
+
+    order = np.concatenate([batch["row"] for batch in batches])
+    assert sorted(order) == sorted([*rows, *rows])
+    for key, column in columns.items():
+        found = np.concatenate([batch[key] for batch in batches])
+        assert found.dtype == column.dtype and np.array_equal(found, column[order])
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64", "uint8", "int32", "bool"])
 def test_other_features_come_back_ragged(path, dtype):
     def value(*shape):

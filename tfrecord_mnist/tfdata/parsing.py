@@ -112,8 +112,9 @@ def _restore(key: str, feature: Feature, parsed: dict[str, Any], batch_size: Any
         steps = tf.reshape(value.flat_values, [value.values.nrows(), *feature.shape[1:]])
         return tf.RaggedTensor.from_row_splits(steps, value.row_splits, validate=False)
     if feature.dense:
-        values = tf.io.decode_raw(value, dtype) if stored else tf.cast(value, dtype)
-        return tf.reshape(values, [batch_size, *feature.shape])
+        if not stored:
+            return tf.cast(value, dtype)
+        return tf.reshape(tf.io.decode_raw(value, dtype), [batch_size, *feature.shape])
     if stored:
         flat = tf.io.decode_raw(tf.strings.reduce_join(value, 0), dtype)
         if _is_flat_float64(feature):

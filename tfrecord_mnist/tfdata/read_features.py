@@ -13,7 +13,7 @@ from tfrecord_mnist.read.order import Preload, Subset
 from tfrecord_mnist.store.finding import Files
 from tfrecord_mnist.store.shards import Rows, ShardSet
 from tfrecord_mnist.store.tables import load_table, table_bytes, unclear
-from tfrecord_mnist.tfdata import origins, parsing, pipeline
+from tfrecord_mnist.tfdata import origins, parsing, pipeline, stacking
 from tfrecord_mnist.tfdata.ops import unconverted
 from tfrecord_mnist.tfdata.plan import Plan, Request, make_plan
 
@@ -64,10 +64,11 @@ def _as_arrays(plan: Plan, size: int) -> tf.data.Dataset | None:
 
     if plan.request.preloads(shards, plan.share.rows, size):
         if tf.executing_eagerly():
-            rows = tuple(load_table(shards, plan.share.rows, list(found)).values())
+            rows, finish = stacking.stacked(load_table(shards, plan.share.rows, list(found)))
         else:  # In a TensorFlow 1 graph, arrays would be copied into it many times over.
             rows = pipeline.lazy_table(plan, lambda whole: streamed(whole, lambda *rows: rows))
-        return pipeline.batches(plan, origins.Table(plan, rows), by_key, size / plan.count)
+            finish = by_key
+        return pipeline.batches(plan, origins.Table(plan, rows), finish, size / plan.count)
     # Rows of numbers pass the buffer faster than strings, but small integers grow eightfold.
     light = size <= plan.count * plan.record_bytes and len(found) <= _FEW_KEYS
     return streamed(plan, by_key) if sliceable or (plan.in_blocks and light) else None
