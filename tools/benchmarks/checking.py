@@ -59,7 +59,7 @@ def _on_digits(name: str, what: str, measure: Callable, count: int) -> Case:
 
 
 CASES = [
-    Case("verify", "`verify`", "reading through a `TFRecordDataset`", _verify),
+    Case("verify", "`verify` on MNIST", "reading through a `TFRecordDataset`", _verify),
     _on_digits("inspect", "`inspect`", _inspect, _LARGE),
     _on_digits("audit", "`inspect --audit`", partial(_inspect, audit=True), _LARGE),
     _on_digits("index", "`index`", _index, _LARGE),

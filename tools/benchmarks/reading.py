@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 import tensorflow as tf
 
 import tfrecord_mnist as tm
@@ -52,16 +51,12 @@ def _first_batch(name: str, what: str, make: Callable, count: int, **options: ob
     return Case(name, f"From the call to the first batch: {what}", tuned.NAME, measure)
 
 
-def _wide(count: int) -> dict[str, np.ndarray]:
-    values = np.random.default_rng(0).random((2000, count), np.float32)
-    return {f"x{number}": column for number, column in enumerate(values)}
-
-
 CASES = [
     _preloaded("mnist", "MNIST", samples.mnist, 60_000),
     _preloaded("mnist_1024", "MNIST, batch 1024", samples.mnist, 60_000, 1024),
     _preloaded("cifar", "32x32x3 images", partial(samples.noise, shape=(32, 32, 3)), 50_000),
     _preloaded("floats", "vectors of 128 floats", samples.vectors, 100_000),
+    _preloaded("table", "tables of 200 columns", partial(samples.table, width=200), 16_384),
     _preloaded("ragged", "ragged lists", samples.ragged, 100_000),
     _files("png", "28x28 PNG files", samples.pngs, 20_000, samples.MNIST_SHAPE, None),
     _files("jpeg", "JPEG files, resized to 224", samples.photos, 1024, (224, 224, 3), 224),
@@ -70,5 +65,5 @@ CASES = [
     _first_batch("first_batch_tiny", "100 digits", samples.mnist, 100),
     _first_batch("first_batch_photos", "photos", samples.photos, 1024, transform=samples.CROP),
     _first_batch("first_batch_ragged", "100 ragged lists", samples.ragged, 100),
-    _first_batch("first_batch_wide", "2,000 features", _wide, 256),
+    _first_batch("first_batch_wide", "2,000 columns", partial(samples.table, width=2000), 256),
 ]

@@ -38,6 +38,11 @@ def vectors(count: int, size: int = 128) -> dict[str, np.ndarray]:
     return {"vector": draw.random((count, size), np.float32), "label": draw.integers(0, 10, count)}
 
 
+def table(count: int, width: int) -> dict[str, np.ndarray]:
+    columns = np.random.default_rng(0).random((width, count), np.float32)
+    return {f"x{number}": column for number, column in enumerate(columns)}
+
+
 def ragged(count: int) -> dict[str, list]:
     """Returns 1 to 40 token numbers, 0 to 8 scores and a label per example."""
     draw = np.random.default_rng(0)

@@ -58,7 +58,7 @@ def _decode_example(bench: Bench) -> Result:
     count = samples.write(bench.path, samples.mnist(bench.size(10_000))).count
     records = tuned.Plain(bench.path).records().repeat()
     ours, theirs = (records.map(f, tuned.AUTOTUNE).batch(128) for f in (tm.decode_example, decode))
-    return tuned.race(bench, ours.prefetch(tuned.AUTOTUNE), theirs, count=count)
+    return tuned.race(bench, tuned.variants(ours)[1], theirs, count=count)
 
 
 CASES = [
@@ -72,6 +72,7 @@ CASES = [
     _case("raw_64", "raw 64x64x3 images, 12 KB each", _noise(64, 64, 3), 52_000),
     _case("raw_224", "raw 224x224x3 images, 150 KB each", _noise(224, 224, 3), 12_000),
     _case("floats", "vectors of 128 floats", samples.vectors, 300_000),
+    _case("table", "tables of 12 columns", partial(samples.table, width=12), 200_000),
     _case("ragged", "ragged lists from 64 shards", samples.ragged, 200_000, num_shards=64),
     _case("ragged_1024", "ragged lists, batch 1024", samples.ragged, 200_000, 1024),
     Case(

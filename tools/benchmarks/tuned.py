@@ -68,8 +68,7 @@ def variants(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
     off = tf.data.Options()
     off.autotune.enabled = False
     off.threading.max_intra_op_parallelism = 1
-    ready = dataset.prefetch(AUTOTUNE)
-    return [ready, ready.with_options(off)]
+    return [dataset.prefetch(AUTOTUNE), dataset.prefetch(8).with_options(off)]
 
 
 def race(
