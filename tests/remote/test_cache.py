@@ -13,7 +13,7 @@ import pytest
 import tfrecord_mnist as tm
 from tfrecord_mnist.store import fetching
 
-from helpers import numbered_images, write_numbered
+from helpers import numbered_images, photos, write_numbered
 
 LIMIT = "TFRECORD_MNIST_CACHE_LIMIT"
 
@@ -61,6 +61,17 @@ def test_a_set_that_does_not_fit_is_refused_before_the_download(s3, monkeypatch)
         with pytest.raises(OSError, match=f"101 kB.*50 kB.*{LIMIT}"):
             next(iter(read(path, preload=False)))
     assert shards_fetched(s3) == []
+
+
+def test_finding_the_form_of_image_files_copies_no_shard(s3, tmp_path, cache):
+    source = photos(tmp_path, ["cat", "dog"], range(200), side=None)
+    size = tm.convert(s3.bucket, source, num_shards=2).splits["train"].file_bytes
+    s3.reset()
+
+    loader = tm.Loader(f"{s3.bucket}/train.tfrecords", image_size=4, preload=False)
+
+    assert len(loader) == 3 and copies(cache) == []
+    assert sum(r.answer_bytes for r in s3.requests if "-of-" in r.path) < size / 5
 
 
 def test_a_set_that_does_not_fit_is_still_preloaded_or_read_in_order(memory, monkeypatch, cache):

@@ -45,7 +45,7 @@ def sampler(shards: ShardSet) -> Sample:
     def block() -> framing.Block:
         if any(shard.entry.compression for shard in shards.shards):
             return next(shards.blocks(0, count))
-        return shards.take(np.linspace(0, len(shards) - 1, count).astype(np.int64))
+        return shards.take(np.linspace(0, len(shards) - 1, count).astype(np.int64), sample=True)
 
     return lambda keys: decode_block(shards, block(), keys) if keys else {}
 

@@ -23,8 +23,10 @@ class Labelled(NamedTuple):
     split: str | None
 
 
+@listings.remembered()
 def pictures_in(path: str) -> list[str]:
     """Returns the image files that a file or folder stands for; none if it holds something else."""
+    path = storage.absolute(path) if storage.is_url(path) else path
     if not storage.is_folder(path):
         return [path] if is_picture_name(path) and storage.exists(path) else []
     return image_files.pictures_under(path)

@@ -16,6 +16,8 @@ AT_ONCE = 16
 # The wait for a request's first byte is worth a megabyte or more, so none is smaller than this,
 # and ranges with less between them are joined.
 _LEAST_BYTES = 2**16
+# So few requests take little longer than one, so they fetch hardly a byte that is not wanted.
+_FEW_REQUESTS, _TINY_GAP_BYTES = 4 * AT_ONCE, 2**9
 # What Amazon advises for a range.
 REQUEST_BYTES = 8 * 2**20
 _REQUESTS_AHEAD = 4
@@ -42,6 +44,22 @@ def _server(url: str) -> str:
 def ignores_ranges(url: str) -> bool:
     """Tells whether a web server has been seen to send whole files only."""
     return not _obeys.get(_server(url), True)
+
+
+def _joined(spans: list[tuple[int, int]], gap: int) -> list[list[tuple[int, int]]]:
+    """Returns the spans in groups that are worth one request each.
+
+    >>> _joined([(90, 99), (0, 5), (7, 9)], 2)
+    [[(0, 5), (7, 9)], [(90, 99)]]
+    """
+    groups: list[list[tuple[int, int]]] = []
+    end = 0
+    for start, stop in sorted({span for span in spans if span[0] < span[1]}):
+        if not groups or start - end > gap or stop - groups[-1][0][0] > REQUEST_BYTES:
+            groups.append([])
+        groups[-1].append((start, stop))
+        end = max(end, stop)
+    return groups
 
 
 class Reader(io.RawIOBase):
@@ -132,15 +150,10 @@ class Reader(io.RawIOBase):
             self.seek(wanted[0][0])
             found, self._at = self.read(wanted[0][1] - self._at) or b"", position
             return [found]
-        runs: list[tuple[int, int]] = []
-        members: list[list[tuple[int, int]]] = []
-        for start, stop in sorted({span for span in wanted if span[0] < span[1]}):
-            if runs and start - runs[-1][1] <= _LEAST_BYTES and stop - runs[-1][0] <= REQUEST_BYTES:
-                runs[-1] = runs[-1][0], max(runs[-1][1], stop)
-                members[-1].append((start, stop))
-            else:
-                runs.append((start, stop))
-                members.append([(start, stop)])
+        members = _joined(wanted, _TINY_GAP_BYTES)
+        if len(members) > _FEW_REQUESTS:
+            members = _joined(wanted, _LEAST_BYTES)
+        runs = [(some[0][0], max(stop for _, stop in some)) for some in members]
         if runs and self._singly and not self._holds(*runs[0]):
             self._ahead.clear()
             self._start, self._data = self._fetch(runs[0])

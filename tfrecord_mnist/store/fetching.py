@@ -109,12 +109,15 @@ class Fetcher:
         if any(self._shards[number].is_remote for number in numbers) and self._fits():
             self._copy(numbers, announce=True)
 
-    def before_reading(self, reads: dict[int, "Read"]) -> None:
-        """Copies those of the shards, by number, of which enough has been wanted by now."""
+    def before_reading(self, reads: dict[int, "Read"], *, sample: bool) -> None:
+        """Copies those of the shards, by number, of which enough has been wanted by now.
+
+        A sample's records do not count, so that it fetches no shard that is another worker's.
+        """
         due = []
         for number, read in reads.items():
             shard = self._shards[number]
-            self._costs[number] += read.cost
+            self._costs[number] += 0 if sample else read.cost
             if (
                 self._costs[number] > _MOST_SHARE_IN_BLOCKS * shard.entry.file_bytes
                 or shard.entry.compression
@@ -124,7 +127,7 @@ class Fetcher:
                 due.append(number)
         if due and self._fits():
             self._copy(due)
-        elif due:
+        elif due and not sample:
             self._wasted += sum(max(read.cost - 2 * read.sizes.sum(), 0) for read in reads.values())
             if self._wasted > _MOST_WASTED_BYTES:
                 raise cache.Full(f"Random access needs the shards on disk. {self._refusal}")
@@ -134,19 +137,19 @@ class Read:
     """Some records of a plain shard at a URL, and the blocks that have to be fetched for them.
 
     Args:
-        where: The shard's blocks. An older manifest has none, so the records are fetched as such.
+        where: The shard's blocks. With none, as in an older manifest, just the records are fetched.
         rows: Their numbers in the shard.
         starts: Their offsets.
         sizes: Their framed sizes.
     """
 
     def __init__(
-        self, where: BlockMap, rows: np.ndarray, starts: np.ndarray, sizes: np.ndarray
+        self, where: BlockMap | None, rows: np.ndarray, starts: np.ndarray, sizes: np.ndarray
     ) -> None:
         self._where, self._starts, self.sizes = where, starts, sizes
         self._blocks, self._spans = np.empty(0, np.int64), (starts, sizes)
         self._holding = np.arange(len(rows))
-        if len(where.rows) > 1:
+        if where and len(where.rows) > 1:
             self._blocks, self._holding = np.unique(where.holding(rows), return_inverse=True)
             offsets = where.offsets[self._blocks]
             self._spans = offsets, where.offsets[self._blocks + 1] - offsets
@@ -161,9 +164,10 @@ class Read:
     def into(self, shard: OpenShard, out: np.ndarray, targets: np.ndarray) -> None:
         """Copies record `i` to `out[targets[i]:]`, once its block is checked."""
         starts, lengths = self._spans
-        with shard.open() as file:
+        with shard.open(int((starts + lengths).max())) as file:
             parts = storage.read_spans(file, starts.tolist(), lengths.tolist())
         for number, part in zip(self._blocks.tolist(), parts, strict=False):
+            assert self._where
             self._where.check_block(number, np.frombuffer(bytearray(part), np.uint8))
         shard.check_unchanged()
         places = self._starts + (starts_of(lengths)[:-1] - starts)[self._holding]

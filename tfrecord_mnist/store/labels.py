@@ -72,7 +72,7 @@ def _sample(shards: ShardSet, rows: range) -> Iterator[framing.Block]:
             own = np.linspace(own[0], own[0] + reach, len(own)).astype(np.int64)
         picks = np.unique(np.minimum(own[:, None] + np.arange(length), min(stop, rows.stop) - 1))
         if not compressed:
-            yield shards.take(picks)
+            yield shards.take(picks, sample=True)
             continue
         if picks[0] - first > reach:
             picks -= picks[0] - max(first, rows.start)

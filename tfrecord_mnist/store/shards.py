@@ -230,23 +230,33 @@ class ShardSet:
             shard.check_unchanged()
 
     def _fetch(
-        self, numbers: np.ndarray, rows: np.ndarray, starts: np.ndarray, out: framing.Block
+        self,
+        numbers: np.ndarray,
+        rows: np.ndarray,
+        starts: np.ndarray,
+        out: framing.Block,
+        sample: bool,
     ) -> set[int]:
         """Fills in the records that are best fetched from their URLs, and returns their shards."""
         assert self._fetcher
         places = {n: which for n, which in groups(numbers) if self.shards[n].is_remote}
         reads = {
-            n: fetching.Read(self._block_map(n), rows[at], starts[at], out.sizes[at])
+            n: fetching.Read(
+                None if sample else self._block_map(n), rows[at], starts[at], out.sizes[at]
+            )
             for n, at in places.items()
         }
-        self._fetcher.before_reading(reads)
+        self._fetcher.before_reading(reads, sample=sample)
         left = {n: s for n in reads if (s := self.shards[n]).is_remote and not s.entry.compression}
         targets = out.offsets[:-1]
         list(reader.each(lambda n: reads[n].into(left[n], out.data, targets[places[n]]), left))
         return set(left)
 
-    def take(self, rows: np.ndarray) -> framing.Block:
-        """Returns the records with those numbers, in that order, checked."""
+    def take(self, rows: np.ndarray, *, sample: bool = False) -> framing.Block:
+        """Returns the records with those numbers, in that order, checked.
+
+        A `sample` is not handed to users. At a URL, its records' own checksums have to do.
+        """
         numbers = self.starts.searchsorted(rows, side="right") - 1
         own_rows = rows - self.starts[numbers]
         starts, sizes = np.empty((2, len(rows)), np.int64)
@@ -257,7 +267,7 @@ class ShardSet:
         block = framing.Block(np.empty(offsets[-1], np.uint8), offsets)
         fetched = set()
         if self._fetcher:
-            fetched = self._fetch(numbers, own_rows, starts, block)
+            fetched = self._fetch(numbers, own_rows, starts, block, sample)
 
         def read(part: np.ndarray) -> None:
             for number, which in groups(numbers[part]):
