@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def bar(description: str, shown: bool = True) -> Iterator[Callable[[int, int], object]]:
+def progress_bar(description: str, shown: bool = True) -> Iterator[Callable[[int, int], object]]:
     """Gives a function of the work done and its total, which draws a bar if there is a terminal."""
     if not (shown and sys.stderr.isatty()):
         yield lambda done, total: None

@@ -5,6 +5,7 @@ from typing import Any
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.cli import inspecting, terminal
+from tfrecord_mnist.progress import progress_bar
 
 _VERIFY = """\
 Checks every record's checksums, and the manifest's fingerprints.
@@ -42,7 +43,7 @@ def _some(count: int, noun: str) -> str:
 def _verify(flags: argparse.Namespace) -> int:
     from tfrecord_mnist.check.verify import verify
 
-    with terminal.progress("Verifying") as progress:
+    with progress_bar("Verifying") as progress:
         result = verify(flags.files, progress=progress)
     for line in (*result.problems, *result.notes):
         terminal.say(line)

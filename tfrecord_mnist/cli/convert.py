@@ -8,6 +8,7 @@ from typing import get_args
 
 from tfrecord_mnist.cli import terminal
 from tfrecord_mnist.errors import first_few
+from tfrecord_mnist.progress import progress_bar
 from tfrecord_mnist.sources.binary import Label
 from tfrecord_mnist.sources.kinds import KINDS
 
@@ -181,7 +182,7 @@ def _run(flags: argparse.Namespace) -> None:
         from tfrecord_mnist.cli import quiet
 
         quiet.load_tensorflow()
-    with terminal.progress("Converting") as progress:
+    with progress_bar("Converting") as progress:
         result = convert(**settings, progress=progress, source_progress=progress)
     terminal.say(f"Source: {result.source}")
     for note in result.notes:

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from tfrecord_mnist.cli import layout_flags, terminal
+from tfrecord_mnist.progress import progress_bar
 
 _DESCRIPTION = """\
 Writes the images in TFRecord files as PNG or JPEG files, in a folder per class.
@@ -16,7 +17,7 @@ example:
 def _run(flags: argparse.Namespace) -> None:
     from tfrecord_mnist.exporting import export
 
-    with terminal.progress("Exporting") as progress:
+    with progress_bar("Exporting") as progress:
         result = export(**terminal.settings(flags), progress=progress)
     for split, count in result.counts.items():
         terminal.say(f"Wrote {count:,} {split} images to {result.folder}")

@@ -5,6 +5,7 @@ import os
 import sys
 
 from tfrecord_mnist.cli import layout_flags, quiet, terminal
+from tfrecord_mnist.progress import progress_bar
 
 _TRAIN = """\
 Trains the CNN on a converted directory, and saves it.
@@ -134,7 +135,7 @@ def _train(flags: argparse.Namespace) -> None:
     if flags.transform is not None:
         settings["transform"] = Transform.from_json(flags.transform)
     started = False
-    with terminal.progress("Training") as bar:
+    with progress_bar("Training") as bar:
 
         def progress(step: int, steps: int, validation: Score | None) -> None:
             nonlocal started

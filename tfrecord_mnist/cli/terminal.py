@@ -1,4 +1,4 @@
-"""What every command shows: safe text, tables, progress, and one line for a user's mistake."""
+"""What every command shows: safe text, tables, and one line for a user's mistake."""
 
 import argparse
 import io
@@ -12,7 +12,6 @@ from typing import Any, Protocol
 from absl.flags import FlagValues, argparse_flags
 
 from tfrecord_mnist import errors
-from tfrecord_mnist.progress import bar as progress  # noqa: F401
 
 
 def printable(text: object) -> str:

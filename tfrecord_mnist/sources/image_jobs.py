@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format.schema import JPEG_START, PNG_START
 from tfrecord_mnist.images import codec, fitting
+from tfrecord_mnist.images.masks import resized as resized_mask
 from tfrecord_mnist.images.shapes import Shape
 from tfrecord_mnist.sources.image_files import Item, path_of, read
 from tfrecord_mnist.store.scanning import changed
@@ -87,9 +88,7 @@ def mask_file(item: Item, own: tuple[int, ...] | None, size: tuple[int, ...]) ->
             f"{path_of(item)} is {values.shape[0]}x{values.shape[1]}, but its image is "
             f"{own[0]}x{own[1]}; --image_size would scale both alike."
         )
-    for axis, (old, new) in enumerate(zip(values.shape, size, strict=False)):
-        values = values.take((2 * np.arange(new) + 1) * old // (2 * new), axis)
-    return codec.encode(values, "png")
+    return codec.encode(resized_mask(values, size), "png")
 
 
 @dataclass

@@ -12,8 +12,9 @@ from typing import BinaryIO
 import msgspec
 import numpy as np
 
-from tfrecord_mnist import progress, storage
+from tfrecord_mnist import storage
 from tfrecord_mnist.format.strings import starts_of
+from tfrecord_mnist.progress import progress_bar
 from tfrecord_mnist.remote import cache, reader
 from tfrecord_mnist.store.open_shard import BlockMap, OpenShard
 
@@ -81,7 +82,7 @@ class Fetcher:
         done, total = 0, sum(absent)
         if announce and total >= _ANNOUNCED_BYTES:
             _log.warning("Copying %s of %r to %r.", cache.shown(total), self._name, cache.folder())
-        with progress.bar("Downloading", shown=announce and total > 0) as show:
+        with progress_bar("Downloading", shown=announce and total > 0) as show:
             copies = reader.each(_with_copy, wanted.values())
             for number, size, shard in zip(wanted, absent, copies, strict=True):
                 self._shards[number], done = shard, done + size

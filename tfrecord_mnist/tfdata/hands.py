@@ -19,8 +19,6 @@ _ONE_TENSOR_BYTES = 6 * 2**20
 _HANDS_PER_DEAL, _LARGEST_DEAL, _DEAL_BYTES = 64, 1024, 5 * 2**19
 # A prime, so that slots of any spacing pick all the patterns.
 PATTERNS = 61
-# What one step does, as the columns of `Layout.steps`.
-STEP = "pool", "draw", "start", "leaving", "refilled", "fresh", "fresh_stop", "rows_out"
 
 
 @dataclass(frozen=True)
@@ -63,8 +61,9 @@ class Layout:
         return math.ceil((self.held + self.count % self.deal) / self.hand)
 
     def steps(self, size: int) -> np.ndarray:
-        """Returns a row of `STEP` for each step of an epoch, if `size` records arrive in each.
+        """Returns a row for each step of an epoch, if `size` records arrive in each.
 
+        Its columns are pool, draw, start, leaving, refilled, fresh, fresh_stop and the rows out.
         A step shuffles the first `pool` slots, by the number `draw`, and empties `leaving` of them
         from `start` on. The new hands go to the first `refilled` of those, and then to the slots
         from `fresh` to `fresh_stop`. The records leave in the same order for any size that is a
