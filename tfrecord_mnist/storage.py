@@ -160,17 +160,21 @@ def copy_ranges(
         sinks[at : at + size] = sources[place : place + size]
 
 
+def _read_into_place(
+    file: BinaryIO, starts: np.ndarray, lengths: np.ndarray, out: np.ndarray, targets: np.ndarray
+) -> None:
+    view = out.data
+    for start, size, at in zip(starts.tolist(), lengths.tolist(), targets.tolist(), strict=True):
+        _fill(file, view[at : at + size], start)
+
+
 def _read_apart(
     file: BinaryIO, starts: np.ndarray, lengths: np.ndarray, out: np.ndarray, targets: np.ndarray
 ) -> None:
     """Reads each range by itself: long ones straight into place, and short ones with less ado."""
     longest = int(lengths.max(initial=1))
     if longest > _GAP_BYTES:
-        for start, size, at in zip(
-            starts.tolist(), lengths.tolist(), targets.tolist(), strict=True
-        ):
-            _fill(file, out.data[at : at + size], start)
-        return
+        return _read_into_place(file, starts, lengths, out, targets)
     step = _WINDOW_BYTES // longest
     for some in (slice(first, first + step) for first in range(0, len(starts), step)):
         data = b"".join(read_spans(file, starts[some].tolist(), lengths[some].tolist()))
@@ -188,8 +192,8 @@ def read_into(
     Raises:
         EOFError: The file ends too soon.
     """
-    if not len(starts):
-        return
+    if len(starts) < _FEWEST_JOINED:
+        return _read_into_place(file, starts, lengths, out, targets)
     ends, target_ends = starts + lengths, targets + lengths
     if (starts[1:] == ends[:-1]).all() and (targets[1:] == target_ends[:-1]).all():
         return _fill(file, out.data[targets[0] : target_ends[-1]], int(starts[0]))

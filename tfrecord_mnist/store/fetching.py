@@ -5,7 +5,6 @@ import dataclasses
 import hashlib
 import logging
 import os
-import shutil
 from collections.abc import Collection
 from typing import BinaryIO
 
@@ -43,8 +42,10 @@ def _copy_path(shard: OpenShard) -> str:
 
 def _with_copy(shard: OpenShard) -> OpenShard:
     def download(file: BinaryIO) -> None:
-        with shard.open() as source:
-            shutil.copyfileobj(source, file, min(shard.entry.file_bytes + 1, reader.REQUEST_BYTES))
+        buffer = memoryview(bytearray(min(shard.entry.file_bytes, reader.REQUEST_BYTES)))
+        with reader.Reader(shard.path, shard.entry.file_bytes) as source:
+            while count := source.readinto(buffer):
+                file.write(buffer[:count])
 
     def check(path: str) -> None:
         collections.deque(dataclasses.replace(shard, copy=path, index=None).blocks(), 0)

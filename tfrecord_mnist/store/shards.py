@@ -93,6 +93,7 @@ class ShardSet:
             else:
                 self._open_by_scanning(selection)
         self.starts = starts_of(np.array([shard.entry.records for shard in self.shards]))
+        self._record_bytes = np.array([shard.entry.record_bytes or 0 for shard in self.shards], int)
         self._first_rows: list[int] = self.starts.tolist()
         self.surveyed = self.survey.count
         self.survey.count = int(self.starts[-1])
@@ -259,10 +260,12 @@ class ShardSet:
         """
         numbers = self.starts.searchsorted(rows, side="right") - 1
         own_rows = rows - self.starts[numbers]
-        starts, sizes = np.empty((2, len(rows)), np.int64)
-        for number, which in groups(numbers):
-            starts[which] = self.offsets(number, own_rows[which])
-            sizes[which] = self.offsets(number, own_rows[which] + 1) - starts[which]
+        sizes = self._record_bytes[numbers]
+        starts, varying = own_rows * sizes, np.flatnonzero(sizes == 0)
+        for number, which in groups(numbers[varying]):
+            some = varying[which]
+            starts[some] = self.offsets(number, own_rows[some])
+            sizes[some] = self.offsets(number, own_rows[some] + 1) - starts[some]
         offsets = starts_of(sizes)
         block = framing.Block(np.empty(offsets[-1], np.uint8), offsets)
         fetched = set()

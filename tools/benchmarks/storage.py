@@ -23,7 +23,8 @@ import servers
 
 URL = "s3://bucket/data/train.tfrecords"
 _PROGRAM = """
-import sys, time, s3fs, tfrecord_mnist as tm
+import random, sys, time, numpy as np, s3fs, tfrecord_mnist as tm
+from tfrecord_mnist.format import protos
 tm.Loader, tm.Records, tm.verify
 path = sys.argv[1]
 {before}
@@ -36,7 +37,21 @@ _EPOCH = "for batch in loader: pass"
 _ONE_BY_ONE = """
 files = s3fs.S3FileSystem()
 for name in files.glob(path.replace(".tfrecords", "*")):
-    files.cat_file(name)
+    data = files.cat_file(name)
+"""
+# It shuffles within each shard only, and checks nothing.
+_PARSING = """
+    at, examples = 0, []
+    while at < len(data):
+        length = int.from_bytes(data[at : at + 8], "little")
+        found = protos.parse(data[at + 12 : at + 12 + length]).context.by_key
+        examples.append((found["image_raw"].bytes_list.value[0], found["label"].int64_list.value[0]))
+        at += length + 16
+    random.shuffle(examples)
+    for at in range(0, len(examples), 128):
+        pixels, labels = zip(*examples[at : at + 128])
+        images = np.frombuffer(b"".join(pixels), np.uint8).reshape(-1, 32, 32, 3)
+        batch = images * np.float32(1 / 255), np.array(labels)
 """
 
 
@@ -76,12 +91,12 @@ def opening(bench: Bench) -> Result:
         return bench.race(ours, requests=len(proxy.requests))
 
 
-def whole(work: str, count: int, shards: int, bench: Bench) -> Result:
-    count, shards = bench.size(count), bench.size(shards, 4)
+def whole(work: str, plain: str, shards: int, bench: Bench) -> Result:
+    count, shards = bench.size(50_000), bench.size(shards, 4)
     with _bucket(bench, count, shards) as (proxy, size):
         (ours := _timer(proxy, work))()
         facts = {"requests": len(proxy.requests), "times the set fetched": proxy.bytes_sent / size}
-        return bench.race(ours, _timer(proxy, _ONE_BY_ONE), count=count, **facts)
+        return bench.race(ours, _timer(proxy, plain), count=count, **facts)
 
 
 def later_epoch(bench: Bench) -> Result:
@@ -109,15 +124,17 @@ for name in os.listdir({folder}):
         return bench.race(ours, _timer(proxy, plain, before), count=count)
 
 
-_FIRST, _PLAIN = f"{_LOADER}\n{_EPOCH}", "s3fs fetching one shard after another, with no parsing"
+_FIRST, _VERIFY = f"{_LOADER}\n{_EPOCH}", "assert tm.verify(path).ok"
+_FETCHING = _ONE_BY_ONE, "s3fs fetching one shard after another, with no parsing"
+_SCRIPT = _ONE_BY_ONE + _PARSING, "s3fs and protobuf, one shard after another"
 CASES = [
     Case("opening", "Opening 1,024 shards on S3", "", opening),
     *(
-        Case(name, what, _PLAIN, functools.partial(whole, work, count, shards))
-        for name, what, work, count, shards in [
-            ("first_epoch", "`Loader`'s first epoch from S3, 128 shards", _FIRST, 50_000, 128),
-            ("few_shards", "`Loader`'s first epoch from S3, 4 shards", _FIRST, 50_000, 4),
-            ("verify", "`verify` on S3, 64 shards", "assert tm.verify(path).ok", 50_000, 64),
+        Case(name, f"{what}, {n:,} shards", against, functools.partial(whole, work, plain, n))
+        for name, what, work, (plain, against), n in [
+            ("first_epoch", "`Loader`'s first epoch from S3", _FIRST, _SCRIPT, 128),
+            ("few_shards", "`Loader`'s first epoch from S3", _FIRST, _SCRIPT, 4),
+            ("verify", "`verify` on S3", _VERIFY, _FETCHING, 64),
         ]
     ),
     Case("later_epochs", "`Loader`'s later epochs from S3", "the same files on disk", later_epoch),
