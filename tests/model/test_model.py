@@ -46,13 +46,21 @@ def test_evaluate_and_predict_take_a_directory_or_what_train_returns(trained):
         tm.evaluate(result.test, folder)
 
 
-def test_train_says_that_it_skips_a_partly_labelled_split(tmp_path, caplog):
-    images, labels = stripes(8)
+def test_classic_validates_every_100_steps_and_a_partly_labelled_split_is_skipped(
+    tmp_path, caplog, command
+):
+    images, labels = stripes(10)
+    images = images[:, 2:4, :2]
     tm.write_images(tmp_path / "train.tfrecords", images[:6], labels[:6])
-    tm.write_images(tmp_path / "test.tfrecords", images[6:], [0, -1])
+    tm.write_images(tmp_path / "validation.tfrecords", images[6:8], labels[6:8])
+    tm.write_images(tmp_path / "test.tfrecords", images[8:], [0, -1])
 
-    assert tm.train(tmp_path, steps=1).test is None
+    said = command("train", "--directory", tmp_path, "--recipe=classic", "--steps=101")
+
+    assert [line.split(":")[0] for line in said if "validation" in line] == ["step 100", "step 101"]
+    assert said[-1] == "There is no labelled test split to score."
     assert "test.tfrecords', since only some of its examples have labels" in caplog.text
+    assert command("evaluate", "--directory", tmp_path)[-1] == said[-3].removeprefix("step 101: ")
 
 
 class Killed(Exception):
@@ -156,10 +164,7 @@ def test_a_photo_folder_goes_from_conversion_to_a_score_as_the_commands_say(
     suggested = capsys.readouterr().out.split("Read it with: ")[1]
     assert sum(len(labels) for _, labels in eval(suggested, {"tfrecord_mnist": tm})) == 27
 
-    said = command(
-        "train", *out, "--steps", 101, "--image_size", "4x3", "--recipe=classic", "--batch_size=2"
-    )
-    assert [line.split(":")[0] for line in said if "validation" in line] == ["step 100", "step 101"]
+    said = command("train", *out, "--steps", 1, "--image_size", "4x3")
     assert keras.saving.load_model(tmp_path / "out/model.keras").input_shape == (None, 4, 3, 3)
-    *_, right, accuracy = command("evaluate", *out)
-    assert right.endswith(" of 3 right") and accuracy == said[-3].removeprefix("step 101: ")
+    assert said[1].startswith("step 1: validation accuracy ")
+    assert command("evaluate", *out, tmp_path / "photos")[-2].endswith(" of 30 right")
