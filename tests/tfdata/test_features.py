@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 import tfrecord_mnist as tm
+from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.tfdata import buffer
 
 from helpers import numbered_images, tf_feature, tf_write
@@ -188,3 +189,14 @@ def test_preloading_refuses_a_stale_shard_that_opening_cannot_tell(path, values)
 
     with pytest.raises(tm.DataError, match="other records than its manifest"):
         tm.read_features(path)
+
+
+def test_a_wide_table_is_sliced_like_a_narrow_one(path):
+    columns = {f"c{i}": np.arange(40, dtype=np.float32) * i for i in range(90)}
+    tm.write_features(path, columns)
+
+    [batch] = tm.read_features(path, shuffle=False, preload=False).as_numpy_iterator()
+
+    assert len(ShardSet.of(path).survey.places) == 90
+    np.testing.assert_equal(batch, columns)
+    np.testing.assert_equal(tm.Records(path)[:], columns)

@@ -26,6 +26,8 @@ _KINDS = {tag: kind for kind, tag in KIND_TAGS.items()}
 # With fewer records than this to a NumPy call, protobuf is the faster.
 _FEWEST_RECORDS = 16
 _SPARE_CALLS = 64
+# One record's layout serves every block, so finding it is worth more calls.
+_MOST_LAYOUT_CALLS = 1024
 _FEW_SIZES = 4
 # The most counts that one block's columns should hold.
 _MOST_CELLS = 2**22
@@ -101,10 +103,10 @@ def _last_field(data: np.ndarray, at: np.ndarray, limit: np.ndarray, tag: int | 
 
 
 def _repeated(
-    data: np.ndarray, rows: np.ndarray, at: np.ndarray, limit: np.ndarray
+    data: np.ndarray, rows: np.ndarray, at: np.ndarray, limit: np.ndarray, calls: int = _SPARE_CALLS
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yields the rows, starts and ends of every row's first item, then of the second, and so on."""
-    allowance = _SPARE_CALLS * _FEWEST_RECORDS
+    allowance = calls * _FEWEST_RECORDS
     while (going := at < limit).any():
         if not going.all():
             rows, at, limit = rows[going], at[going], limit[going]
@@ -158,13 +160,13 @@ def _locate_lists(
     return _Found(kind, Strings(data, starts, ends - starts), counts)
 
 
-def _locate(block: framing.Block) -> dict[str, _Found]:
+def _locate(block: framing.Block, calls: int = _SPARE_CALLS) -> dict[str, _Found]:
     """Finds every key's content, in whatever order and size each record has it."""
     data, payloads = block.data, block.payloads
     limit = payloads.starts + payloads.lengths
     first_entry = _last_field(data, payloads.starts, limit, 0x0A)
     features = collections.defaultdict(list)
-    for rows, start, end in _repeated(data, np.arange(len(block)), first_entry, limit):
+    for rows, start, end in _repeated(data, np.arange(len(block)), first_entry, limit, calls):
         key_start, key_end = _field(data, start, end)
         feature = _last_field(data, key_end, end, 0x12)
         for key, which in _by_key(Strings(data, key_start, key_end - key_start)):
@@ -183,7 +185,7 @@ def _locate(block: framing.Block) -> dict[str, _Found]:
 
 def _layout_of(data: np.ndarray) -> _Layout:
     record = framing.Block(data, np.array([0, len(data)]))
-    found = _locate(record)
+    found = _locate(record, _MOST_LAYOUT_CALLS)
     structure = np.full(len(record.data), 0xFF, np.uint8)
     structure[: framing.HEADER_BYTES] = structure[-framing.FOOTER_BYTES :] = 0
     for each in found.values():
