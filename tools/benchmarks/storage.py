@@ -45,7 +45,8 @@ _PARSING = """
     while at < len(data):
         length = int.from_bytes(data[at : at + 8], "little")
         found = protos.parse(data[at + 12 : at + 12 + length]).context.by_key
-        examples.append((found["image_raw"].bytes_list.value[0], found["label"].int64_list.value[0]))
+        image, label = found["image_raw"].bytes_list, found["label"].int64_list
+        examples.append((image.value[0], label.value[0]))
         at += length + 16
     random.shuffle(examples)
     for at in range(0, len(examples), 128):
