@@ -49,12 +49,14 @@ def _checked_url(scheme: str, rest: str) -> str:
     user = r"[^/]*@|[^/:]*:(?![0-9]+(/|$)).*@" if driver.is_web(url) else r"[^/:]*:.*@"
     if re.match(user, rest) or (driver.is_web(url) and "?" in rest):
         raise ValueError(
-            f"A URL that begins {scheme}:// has a user name, a password or a query, which would "
-            "show in messages. Leave that out, and put credentials in the driver's own settings."
+            f"A URL that begins {scheme}:// has a user name, a password or a query (?), which "
+            "would show in messages. Leave that out, and put credentials in the driver's own "
+            "settings."
         )
     driver.require_driver(url)
-    folder, slash, name = rest.rstrip("/").rpartition("/")
-    return f"{scheme}://{folder}{slash}{unquote(name) if driver.is_web(url) else name}"
+    if driver.is_web(url):
+        return driver.decoded(url).rstrip("/")
+    return f"{scheme}://{os.path.normpath(rest) if rest else ''}"
 
 
 def absolute(path: PathLike) -> str:
@@ -69,8 +71,8 @@ def absolute(path: PathLike) -> str:
         if scheme.lower() != "file":
             return _checked_url(scheme.lower(), rest)
         text = unquote(re.sub("^localhost(?=/)", "", rest), errors="surrogateescape")
-    elif isinstance(path, os.PathLike) and re.match(r"(s3|gs|https?|memory):/", text):
-        raise ValueError("pathlib drops a slash from a URL. Pass the URL as a str.")
+    elif re.match(r"(?i)(s3|gs|https?|memory):/", text) and not os.path.lexists(text):
+        raise ValueError("A URL has lost a slash, as it does in a pathlib.Path. Keep it as a str.")
     return os.path.abspath(os.path.expanduser(text))
 
 
@@ -262,13 +264,14 @@ class Spool:
         return read_ranges(self.file, starts, lengths)
 
 
-def read_bytes(path: str) -> bytes:
+def read_bytes(path: str, least: int = 0) -> bytes:
+    """Returns a whole file. A URL is asked again if fewer than `least` bytes come."""
     if not is_url(path):
         with open_read(path) as file:
             return file.read()
     if listings.known_absent(path):
         raise _missing(path)
-    return driver.read(path)
+    return driver.read(path, least)
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import secrets
 import pytest
 
 from tfrecord_mnist.remote import driver
+from tfrecord_mnist.store import committing
 
 import servers
 
@@ -11,6 +12,7 @@ import servers
 @pytest.fixture(autouse=True)
 def _short_pauses(monkeypatch):
     monkeypatch.setattr(driver, "_PAUSES", (0.001,) * len(driver._PAUSES))
+    monkeypatch.setattr(committing, "_POLL_SECONDS", 0.01)
 
 
 @pytest.fixture

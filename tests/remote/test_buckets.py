@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,12 +11,18 @@ import pytest
 import tfrecord_mnist as tm
 from tfrecord_mnist import storage
 from tfrecord_mnist.remote import driver
+from tfrecord_mnist.store import committing
 
 from helpers import numbered_images
 
 
 class Killed(BaseException):
     pass
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(committing, "_PATIENCE_SECONDS", 0)
 
 
 def write(path, label, num_shards=2):
@@ -68,6 +75,7 @@ def test_shards_go_up_in_parallel_and_the_manifest_last(s3):
     assert outcome(f"{s3.bucket}/train.tfrecords") == (1,) * 12
 
 
+@pytest.mark.usefixtures("impatient")
 @pytest.mark.parametrize("old_shards", [0, 2, 3])
 def test_killed_at_any_point_it_leaves_the_old_set_the_new_or_a_refusal(memory, old_shards):
     seen = []
@@ -90,6 +98,7 @@ def test_killed_at_any_point_it_leaves_the_old_set_the_new_or_a_refusal(memory, 
     assert [each for each, _ in itertools.groupby(seen)] == [*old, "refused", (2,) * 12]
 
 
+@pytest.mark.usefixtures("impatient")
 def test_resharding_in_place_loses_nothing_when_killed(memory):
     for count in itertools.count():
         write(f"{(folder := f'{memory}/{count}')}/train.tfrecords", 1, num_shards=3)
@@ -124,6 +133,60 @@ def test_a_run_that_another_overtakes_stops_and_changes_nothing(memory, monkeypa
     with pytest.raises(tm.DataError, match="another run"):
         write(path, 1, num_shards=1)
     assert outcome(path) == (2,) * 12
+
+
+def test_a_rivals_files_are_removed_only_while_it_cannot_publish(memory, monkeypatch):
+    path, remove, marked = f"{memory}/train.tfrecords", driver.remove, []
+    killed_after(2, lambda: write(path, 1))
+    [rival] = storage.list_folder(memory)
+
+    def noting(url):
+        if rival in url:
+            marked.append(storage.exists(f"{memory}/_updating.json"))
+        remove(url)
+
+    monkeypatch.setattr(driver, "remove", noting)
+    write(path, 2)
+
+    assert marked == [True, True]
+
+
+def test_a_living_runs_marker_is_waited_for(memory, monkeypatch):
+    copy, copying, copiers = driver.copy, threading.Event(), set()
+
+    def slowly(source, target):
+        if "train" in target:
+            copiers.add((source, len(copiers)))
+            copying.set()
+            time.sleep(0.1)
+        copy(source, target)
+
+    monkeypatch.setattr(driver, "copy", slowly)
+    with ThreadPoolExecutor(1) as thread:
+        first = thread.submit(write, f"{memory}/train.tfrecords", 1, 1)
+        copying.wait()
+        write(f"{memory}/test.tfrecords", 2)
+        first.result()
+
+    assert len(copiers) == 2  # The shard and the manifest, once each.
+
+
+@pytest.mark.usefixtures("impatient")
+def test_a_marker_whose_files_are_not_all_staged_changes_nothing(memory):
+    write(path := f"{memory}/train.tfrecords", 1)
+    killed_after(4, lambda: write(path, 2))
+    assert outcome(path) == "refused"
+    storage.remove(*storage.glob(f"{memory}/_staging-*/train-00001*"))
+
+    write(f"{memory}/test.tfrecords", 3)
+
+    assert outcome(path) == (1,) * 12
+
+
+def test_doubled_slashes_mean_what_they_do_in_a_path(s3):
+    write(f"{s3.bucket}//a/./b//train.tfrecords", 1)
+
+    assert outcome(f"{s3.bucket}/a/b") == (1,) * 12
 
 
 def test_beam_writes_to_a_bucket(s3, tmp_path):

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import tfrecord_mnist as tm
+from tfrecord_mnist.remote import cache as shard_cache
 from tfrecord_mnist.store import fetching
 
 from helpers import numbered_images, photos, write_numbered
@@ -85,13 +86,13 @@ def test_a_set_that_does_not_fit_is_still_preloaded_or_read_in_order(memory, mon
 
 
 def test_random_access_without_room_stops_with_the_remedy(memory, monkeypatch):
-    records = tm.Records(write(f"{memory}/train.tfrecords"))
+    records, fresh = map(tm.Records, [write(f"{memory}/train.tfrecords")] * 2)
     monkeypatch.setenv(LIMIT, "0")
-    monkeypatch.setattr(fetching, "_MOST_WASTED_BYTES", 100_000)
+    monkeypatch.setattr(fetching, "_MOST_WASTED_BYTES", 50_000)
 
-    assert records[:]["label"].tolist() == list(range(100))
+    assert [records[row]["label"] for row in range(100)] == list(range(100))
     with pytest.raises(OSError, match=f"Random access.*{LIMIT}"):
-        [records[row] for row in range(0, 100, 7)]
+        [fresh[row] for row in range(0, 100, 25)]
 
 
 def test_a_limit_that_is_no_size_is_an_error(memory, monkeypatch):
@@ -115,6 +116,7 @@ def test_the_longest_unused_copies_make_room_and_those_in_use_stay(memory, monke
         epoch(third)
     del first, second
     gc.collect()
+    assert shard_cache._leased(shard_cache.folder()) == {}  # As any other process would find.
 
     assert epoch(third) == list(range(2, 102))
     assert len(copies(cache)) == 2 and not oldest.exists() and other.exists()

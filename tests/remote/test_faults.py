@@ -1,6 +1,7 @@
 """What passes is retried, what does not is one line, and no wrong record is handed out."""
 
 import collections
+import threading
 import traceback
 
 import fsspec
@@ -10,6 +11,7 @@ import pytest
 import tfrecord_mnist as tm
 from tfrecord_mnist import storage
 from tfrecord_mnist.cli import main
+from tfrecord_mnist.remote import driver
 
 import servers
 from helpers import numbered_images, photos, write_numbered
@@ -49,7 +51,7 @@ both_stores = pytest.mark.parametrize("store", ["s3", "web"], indirect=True)
 def test_a_passing_fault_is_retried(store, fault):
     rule = once_each(fault)
     store.fault = lambda request: (
-        rule(request) if fault != "short" or "-of-" in request.path else None
+        rule(request) if fault != "short" or request.path.endswith(("s", "json")) else None
     )
 
     assert tm.Records(store.path)[:]["label"].tolist() == list(range(20))
@@ -61,9 +63,9 @@ def test_a_passing_fault_is_retried(store, fault):
 def test_retries_are_bounded(store, fault):
     records = tm.Records(store.path)
     store.reset()
-    store.fault = lambda request: fault
+    store.fault = lambda request: fault if "-of-" in request.path else None
 
-    with pytest.raises(OSError, match=rf"{store.url}/train-00000"):
+    with pytest.raises((OSError, tm.DataError), match=rf"{store.url}/train-00000"):
         records[0]
 
     assert 5 <= len(store.requests) <= 10  # aiohttp itself repeats a dropped request once.
@@ -173,13 +175,75 @@ def test_a_wrong_bit_on_the_way_is_an_error_and_is_not_kept(store):
     assert records[0]["label"] == 0
 
 
-def test_a_set_that_is_replaced_gives_its_old_records_or_an_error(memory):
+@pytest.mark.parametrize("num_shards", [2, 3])
+def test_a_set_that_is_replaced_gives_its_old_records_or_an_error(memory, num_shards):
     write_numbered(path := f"{memory}/a.tfrecords", 20, num_shards=2)
     records = tm.Records(path)
     assert records[0]["label"] == 0
-    tm.write_images(path, numbered_images(20), np.full(20, 99), num_shards=2)
+    tm.write_images(path, numbered_images(20), np.full(20, 99), num_shards=num_shards)
 
     assert records[1]["label"] == 1
-    with pytest.raises(tm.DataError):
+    with pytest.raises(tm.DataError, match="changed while it was being read"):
         records[15]
     assert tm.Records(path)[1]["label"] == 99
+
+
+@pytest.mark.parametrize("status", [401, 403, 404])
+def test_a_class_folder_that_cannot_be_listed_is_an_error(serve, tmp_path, status):
+    web = serve(photos(tmp_path / "pets", ["cat", "dog", "fox"]), ranges=False)
+    web.fault = lambda request: status if request.path == "/dog/" else None
+
+    with pytest.raises(OSError, match=r"cannot be listed.*/dog/"):
+        tm.convert(tmp_path / "out", web.url)
+
+
+def test_names_on_a_web_server_may_have_any_characters(serve, tmp_path):
+    names = ["a%20b", "c+d #1?", "é"]
+    web = serve(photos(tmp_path / "pets", names, range(2)), ranges=False)
+
+    assert tm.convert(tmp_path / "out", web.url).class_counts == dict.fromkeys(names, 2)
+
+
+def test_a_site_that_answers_with_a_page_for_what_it_lacks_is_read(serve, path):
+    write_numbered(path, 6, num_shards=2)
+    (path.parent / "page.html").write_text("<html>Not here</html>")
+    web = serve(path.parent)
+
+    def to_the_page(request):
+        if not (path.parent / request.path[1:]).is_file():
+            request.path = "/page.html"
+
+    web.fault = to_the_page
+
+    assert len(list(tm.Records(f"{web.url}/train.tfrecords"))) == 6
+    with pytest.raises(OSError, match="web page"):
+        tm.Records(f"{web.url}/other.tfrecords")
+
+
+@pytest.mark.parametrize("store", ["web"], indirect=True)
+def test_a_web_set_that_lacks_a_shard_is_named_and_repaired(store, tmp_path):
+    (tmp_path / "train-00001-of-00002.tfrecords").unlink()
+
+    with pytest.raises(tm.DataError, match=r"00001-of-00002\.tfrecords is missing"):
+        tm.Records(store.path)[:]
+    assert tm.repair(store.path, tmp_path / "new/train.tfrecords").lost == 10
+
+
+def test_an_error_ends_the_other_downloads(memory, monkeypatch):
+    write_numbered(path := f"{memory}/a.tfrecords", 20, num_shards=2)
+    loader, stalled, over = tm.Loader(path), threading.Event(), threading.Event()
+    answers = []
+
+    def read_range(url, start, stop):
+        if "00000-of" in url:
+            stalled.wait()
+            raise PermissionError(url)
+        stalled.set()
+        answers.append(over.wait(30))
+
+    monkeypatch.setattr(driver, "read_range", read_range)
+    with pytest.raises(PermissionError):
+        list(loader)
+
+    assert answers == []
+    over.set()

@@ -136,3 +136,22 @@ def test_a_site_that_says_403_for_what_it_lacks_is_read(serve, tmp_path):
         tm.Records(f"{web.url}/other.tfrecords")
     with pytest.raises(OSError, match=web.url):
         tm.read_data_sets(f"{web.url}/other")
+
+
+def test_without_a_cache_records_in_order_fetch_each_block_once(serve, path, monkeypatch):
+    monkeypatch.setenv("TFRECORD_MNIST_CACHE_LIMIT", "0")
+    size = write_large(path, 3000)
+    web = serve(path.parent)
+    records = tm.Records(f"{web.url}/train.tfrecords")
+
+    assert [records[row]["label"] for row in range(0, 3000, 10)] == list(range(0, 100, 10)) * 30
+    assert size <= web.bytes_sent < 1.01 * size
+
+
+def test_a_server_without_ranges_sends_a_table_once_or_twice(serve, tmp_path):
+    size = (tmp_path / "t.csv").write_text("a,label\n" + "".join(f"{i},1\n" for i in range(9999)))
+    web = serve(tmp_path, ranges=False)
+
+    tm.convert(tmp_path / "out", f"{web.url}/t.csv")
+
+    assert web.bytes_sent < 2.1 * size

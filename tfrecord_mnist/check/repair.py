@@ -91,14 +91,12 @@ def _lost(selection: finding.Selection, checks: list[FileCheck]) -> tuple[int, b
 def _repair_split(selection: finding.Selection, split: str, publication: Publication) -> Repair:
     described, checks = selection.manifest, verify.file_checks(selection)
     declared = described.survey.features if described and described.survey.examples else None
-    copies = [
-        _copy(
-            check,
-            declared,
-            publication.staged(names.shard_name(split, index=index, num_shards=len(checks))),
-        )
-        for index, check in enumerate(checks)
-    ]
+
+    def copy(index: int) -> tuple[Summary, Survey | None]:
+        name = names.shard_name(split, index=index, num_shards=len(checks))
+        return _copy(checks[index], declared, publication.staged(name))
+
+    copies = list(storage.each(copy, range(len(checks)), at=selection.folder))
     source = selection.path(selection.split)
     summaries, class_names, notes = [summary for summary, _ in copies], None, []
     if described and declared is not None and all(survey for _, survey in copies):

@@ -184,13 +184,6 @@ def _class_map_problems(selections: list[finding.Selection]) -> Iterator[Problem
             yield Problem(folder, f"its splits have different class maps. {error}")
 
 
-def _size(path: str) -> int:
-    try:
-        return storage.size(path)
-    except FileNotFoundError:  # A web server may lack a shard that its manifest lists.
-        return 0
-
-
 @listings.remembered()
 def verify(files: finding.Files, *, progress: Progress | None = None) -> Verification:
     """Checks every record of some TFRecord files, and their manifests and indexes.
@@ -213,7 +206,9 @@ def verify(files: finding.Files, *, progress: Progress | None = None) -> Verific
     selections = survivors(files, result.problems)
     checks = list(map(file_checks, selections))
     paths = [check.path for some in checks for check in some]
-    sizes = dict(zip(paths, storage.each(_size, paths, at=max(paths, default="")), strict=True))
+    sizes = dict(
+        zip(paths, storage.each(storage.size, paths, at=max(paths, default="")), strict=True)
+    )
     done, total, lock = 0, sum(sizes.values()), threading.Lock()
 
     def run(check: FileCheck) -> FileCheck:

@@ -1,6 +1,6 @@
 """The folder of local copies. It keeps to a size limit, and any number of processes share it.
 
-A process names the copies that it needs in a lease: a file that it keeps locked while it lives.
+A reader names the copies that it needs in a lease: a file that stays locked while it lives.
 Leased copies count towards the limit before they arrive, and are never removed. The others make
 room, the longest unused first.
 """
@@ -75,27 +75,26 @@ def _locked(path: str) -> Iterator[BinaryIO]:
 
 
 class _Lease:
-    """What one process needs: for each holder that is still alive, sizes by name."""
+    """A file with a line of sizes by name for each reservation. It is locked while this lives."""
 
     def __init__(self, where: str) -> None:
-        self.path = os.path.join(where, secrets.token_hex(8) + _LEASE)
-        self.holders: weakref.WeakKeyDictionary[object, dict[str, int]] = (
-            weakref.WeakKeyDictionary()
-        )
-        self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o666)
-        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        self.path, self._names = os.path.join(where, secrets.token_hex(8) + _LEASE), set[str]()
+        descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o666)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        weakref.finalize(self, os.close, descriptor)
 
-    def save(self) -> None:
-        sizes = {name: size for own in list(self.holders.values()) for name, size in own.items()}
-        with open(self.path, "w") as file:
-            json.dump(sizes, file)
+    def add(self, sizes: dict[str, int]) -> None:
+        if not self._names.issuperset(sizes):
+            with open(self.path, "a") as file:
+                print(json.dumps(sizes), file=file)
+            self._names.update(sizes)
 
 
-_leases: dict[tuple[int, str], _Lease] = {}
+_leases: weakref.WeakKeyDictionary[object, _Lease] = weakref.WeakKeyDictionary()
 
 
 def _leased(where: str) -> dict[str, int]:
-    """Returns the sizes of the copies that living processes need, and clears the other leases."""
+    """Returns the sizes of the copies that living readers need, and clears the other leases."""
     sizes: dict[str, int] = {}
     for name in filter(lambda name: name.endswith(_LEASE), os.listdir(where)):
         with open(os.path.join(where, name), "rb") as file:
@@ -103,7 +102,8 @@ def _leased(where: str) -> dict[str, int]:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 os.remove(file.name)
             except BlockingIOError:
-                sizes |= json.loads(file.read() or b"{}")
+                for line in file:
+                    sizes |= json.loads(line)
     return sizes
 
 
@@ -131,7 +131,7 @@ def _limit(where: str, held: int) -> tuple[int, str]:
     )
 
 
-def reserve(holder: object, sizes: dict[str, int], what: str) -> str:
+def reserve(holder: object, sizes: dict[str, int], what: str) -> None:
     """Makes room for some copies, and keeps them for as long as the holder lives.
 
     Args:
@@ -139,19 +139,12 @@ def reserve(holder: object, sizes: dict[str, int], what: str) -> str:
         sizes: The bytes of each copy, by name.
         what: Describes them, for a message.
 
-    Returns:
-        The folder.
-
     Raises:
         Full: They do not fit beside those in use. Nothing has been removed.
     """
     where = folder()
     os.makedirs(where, mode=0o700, exist_ok=True)  # A bucket's data is not for all who log in.
     with _locked(os.path.join(where, "lock")):
-        key = os.getpid(), where
-        if key not in _leases or not os.path.exists(_leases[key].path):
-            _leases[key] = _Lease(where)
-        (lease := _leases[key]).save()
         needed, files = _leased(where) | sizes, _files(where)
         limit, remedy = _limit(where, sum(size for *_, size in files))
         total, own = sum(needed.values()), sum(sizes.values())
@@ -167,9 +160,10 @@ def reserve(holder: object, sizes: dict[str, int], what: str) -> str:
             if excess > 0 or name.endswith(_PART):
                 os.remove(os.path.join(where, name))
                 excess -= size
-        lease.holders[holder] = lease.holders.get(holder, {}) | sizes
-        lease.save()
-    return where
+        lease = _leases.get(holder)
+        if not (lease and os.path.dirname(lease.path) == where and os.path.exists(lease.path)):
+            lease = _leases[holder] = _Lease(where)
+        lease.add(sizes)
 
 
 def _seal(path: str) -> None:

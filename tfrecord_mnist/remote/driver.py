@@ -1,19 +1,21 @@
 """Every request to a URL, through fsspec: its driver, its retries, and errors that name the URL."""
 
+import contextlib
 import errno
 import os
+import re
 import time
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 Result = TypeVar("Result")
 # The schemes of object stores, which have no folders to make, and the extra with each one's driver.
 _BUCKETS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 # Seconds between attempts. The drivers of buckets retry by themselves, but not a spoilt answer.
 _PAUSES = (0.1, 0.3, 1, 3)
-_SILENT_SECONDS = 60
+_SILENT_SECONDS = 20
 # S3 answers a HEAD request with an expired token by a bare 400.
 _REFUSALS = ("400", "401", "403", "Forbidden", "NoCredentialsError", "InvalidToken")
 _PASSING = ("408", "429", "500", "502", "503", "504")
@@ -35,6 +37,10 @@ class Entry(NamedTuple):
 
 class EndsEarly(OSError):
     """Fewer bytes came than were asked for."""
+
+
+class Unclear(PermissionError):
+    """A web server's answer may mean that it lacks the file: a 403, or a page in its place."""
 
 
 def scheme(url: str) -> str:
@@ -121,26 +127,43 @@ def _explained(url: str, error: Exception) -> OSError:
     if reason == "NoSuchBucket":  # No FileNotFoundError, which callers take for an empty folder.
         return OSError(f"{url}: there is no such bucket. Check its name, and the endpoint.")
     if isinstance(error, PermissionError) or reason in _REFUSALS:
-        return PermissionError(
+        kind = Unclear if is_web(url) and reason == "403" else PermissionError
+        return kind(
             f"{url}: access was refused ({reason}). Check that the credentials are set, have not "
-            "expired, and allow this."
+            f"expired, and allow this{'' if is_web(url) else ', as well as listing the folder'}."
         )
     if isinstance(error, EndsEarly) or reason in ("416", "InvalidRange"):
         return EndsEarly(f"{url} ends too soon: it is cut off, or was replaced while being read.")
-    return OSError(f"{url}: the request failed ({reason}). Check the address and the network.")
+    return OSError(
+        f"{url}: the request failed ({reason}). Check the address, the network, and the driver's "
+        "settings."
+    )
 
 
 def _may_pass(url: str, error: Exception) -> bool:
     reason = _reason(error)
     if not is_web(url):
-        return reason in ("EndsEarly", "FlexibleChecksumError")
+        return reason in ("EndsEarly", "FlexibleChecksumError", "ConditionalRequestConflict")
     return reason in _PASSING or not (reason.isdigit() or _is_absence(url, error))
+
+
+def decoded(url: str) -> str:
+    """Returns a web address with its names as a folder has them. An encoded slash stays.
+
+    >>> decoded("http://h/a%20b/c%2Fd"), _encoded("http://h/50% #1/c%2Fd")
+    ('http://h/a b/c%2Fd', 'http://h/50%25%20%231/c%2Fd')
+    """
+    return "%2F".join(unquote(part, errors="surrogateescape") for part in re.split("%2[Ff]", url))
+
+
+def _encoded(url: str) -> str:
+    parts = (quote(os.fsencode(part), "/:@[]!$&'()*,;=") for part in url.split("%2F"))
+    return "%2F".join(parts)
 
 
 def _request(url: str, action: Callable[[Any, str], Result]) -> Result:
     """Calls the action with the driver and the URL as that wants it."""
-    target = url.replace("#", "%23").replace("?", "%3F") if is_web(url) else url
-    pauses = iter(_PAUSES)
+    target, pauses = _encoded(url) if is_web(url) else url, iter(_PAUSES)
     while True:
         try:
             return action(_file_system(url), target)
@@ -160,11 +183,14 @@ def look_up(url: str) -> Entry:
     """Returns what is there now, or raises FileNotFoundError."""
     if is_top(url):
         if not is_web(url):
-            listing(url)  # Only this tells a missing bucket from a missing file.
+            with contextlib.suppress(FileNotFoundError):
+                listing(url)  # Only this tells a missing bucket from a missing file.
         return Entry(True, 0)
     details = _request(url, lambda files, target: files.info(target))
-    if is_web(url) and details.get("mimetype") == "text/html" and details["url"].endswith("/"):
-        return Entry(True, 0)
+    if is_web(url) and details.get("mimetype") == "text/html":
+        if details["url"].endswith("/"):
+            return Entry(True, 0)
+        raise Unclear(f"{url}: the server sent a web page. Give the address of the file itself.")
     entry = _entry(details)
     return entry._replace(size=len(read(url))) if entry.size is None else entry
 
@@ -174,18 +200,14 @@ def listing(folder: str) -> dict[str, Entry]:
     start = os.path.join(folder, "")
     if is_top(folder) and folder.endswith("://"):
         return {}
-    try:
-        found = _request(start, lambda files, target: files.ls(target, detail=True))
-    except FileNotFoundError:
-        return {}
+    found = _request(start, lambda files, target: files.ls(target, detail=True))
     entries, prefix = {}, start.partition("://")[2].lstrip("/")
-    prefix = unquote(prefix) if is_web(folder) else prefix
     for details in found:
         path = details["name"].rpartition("://")[2].strip("/")
         if is_web(folder):
             if "?" in path or "#" in path:  # Such as a link that sorts the page.
                 continue
-            path = unquote(path).replace("/./", "/")
+            path = decoded(path).replace("/./", "/")
         name = path.removeprefix(prefix)
         inside = path.startswith(prefix) and name not in ("", ".", "..") and "/" not in name
         # A bucket may have an object and a prefix of one name.
@@ -194,10 +216,16 @@ def listing(folder: str) -> dict[str, Entry]:
     return entries
 
 
-def read(url: str) -> bytes:
-    """Returns a whole file, in one request."""
+def read(url: str, least: int = 0) -> bytes:
+    """Returns a whole file, which is known to have at least so many bytes, in one request."""
     options = {"max_concurrency": 1} if _BUCKETS.get(scheme(url)) == "s3" else {}
-    return _request(url, lambda files, target: files.cat_file(target, **options))
+
+    def attempt(files: Any, target: str) -> bytes:
+        if len(data := files.cat_file(target, **options)) < least:
+            raise EndsEarly
+        return data
+
+    return _request(url, attempt)
 
 
 def read_range(url: str, start: int, stop: int) -> bytes:

@@ -19,7 +19,7 @@ _LOOK_UPS_BEFORE_LISTING = 8
 
 
 class RefusedOrMissing(PermissionError, FileNotFoundError):
-    """A web server said 403, as a bucket that is served as a website does for a file it lacks."""
+    """Nothing was found, and a web server gave an unclear answer on the way."""
 
 
 @dataclass
@@ -28,6 +28,7 @@ class _Memory:
     entries: dict[str, Entry | None] = field(default_factory=dict)
     look_ups: collections.Counter[str] = field(default_factory=collections.Counter)
     refusals: list[PermissionError] = field(default_factory=list)
+    whole_file: tuple[str, bytes] = "", b""
 
 
 _current: contextvars.ContextVar[_Memory | None] = contextvars.ContextVar("memory", default=None)
@@ -54,6 +55,17 @@ def forget() -> None:
         memory.entries.clear()
 
 
+def keep_whole_file(url: str, data: bytes) -> None:
+    """Keeps the last file that came whole though a range was asked for."""
+    if memory := _current.get():
+        memory.whole_file = url, data
+
+
+def whole_file(url: str) -> bytes:
+    kept, data = (_current.get() or _Memory()).whole_file
+    return data if kept == url else b""
+
+
 def _split(url: str) -> tuple[str, str]:
     folder, _, name = url.rpartition("/")
     return folder + "/", name
@@ -65,8 +77,13 @@ def of(folder: str) -> dict[str, Entry]:
     if key not in memory.listings:
         try:
             memory.listings[key] = driver.listing(folder)
-        except PermissionError:
-            if not driver.is_web(folder):
+        except OSError as error:
+            parent, name = _split(key[:-1])
+            # A web folder needs no page, unless one is linked to: its files would go unseen.
+            if driver.is_web(folder):
+                if name in memory.listings.get(parent, ()):
+                    raise OSError(f"A folder cannot be listed. {error}") from None
+            elif not isinstance(error, FileNotFoundError):
                 raise
             memory.listings[key] = {}
     return memory.listings[key]
@@ -100,9 +117,8 @@ def entry(url: str) -> Entry | None:
         return fresh(url)
     except FileNotFoundError:
         pass
-    except PermissionError as refusal:
-        # It counts as missing, and is raised only if the search fails.
-        if not (driver.is_web(url) and _current.get() and "(403)" in str(refusal)):
+    except driver.Unclear as refusal:  # It counts as missing, and is raised if the search fails.
+        if not _current.get():
             raise
         memory.refusals.append(refusal)
     memory.entries[url] = None

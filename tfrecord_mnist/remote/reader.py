@@ -3,38 +3,65 @@
 import collections
 import contextvars
 import io
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 from tfrecord_mnist import parallel
-from tfrecord_mnist.remote import driver
+from tfrecord_mnist.remote import driver, listings
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 AT_ONCE = 16
-# The wait for a request's first byte is worth a megabyte or more, so none is smaller than this,
-# and ranges with less between them are joined.
-_LEAST_BYTES = 2**16
+# The wait for a request is worth a megabyte or more, so ranges with less between them are joined.
+_GAP_BYTES = 2**16
 # So few requests take little longer than one, so they fetch hardly a byte that is not wanted.
 _FEW_REQUESTS, _TINY_GAP_BYTES = 4 * AT_ONCE, 2**9
 # What Amazon advises for a range.
 REQUEST_BYTES = 8 * 2**20
-_REQUESTS_AHEAD = 4
+_LEAST_BYTES, REQUESTS_AHEAD = 2**12, 4
 # By web server: whether it obeys ranges, once an answer has shown it.
 _obeys: dict[str, bool] = {}
+# Is set once the caller of `each` has left, after an error or Ctrl-C.
+_left: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar("left")
 
 
 def each(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As `map`, with several calls at once. They share what the caller knows of listings."""
-    threads = ThreadPoolExecutor(AT_ONCE)
+    threads, left = ThreadPoolExecutor(AT_ONCE), threading.Event()
+
+    def call(context: contextvars.Context, item: Item) -> Result:
+        context.run(lambda: _left.set((*_left.get(()), left)))
+        return context.run(function, item)
+
     jobs = ((contextvars.copy_context(), item) for item in items)
     try:
-        yield from parallel.in_order(
-            threads, lambda context, item: context.run(function, item), jobs, 2 * AT_ONCE
-        )
+        yield from parallel.in_order(threads, call, jobs, 2 * AT_ONCE)
     finally:
+        left.set()
         threads.shutdown(cancel_futures=True)
+
+
+def _begun(function: Callable[[Item], Result], item: Item) -> Future[Result]:
+    """Starts a call in a thread that, unlike a pool's, does not hold up the end of the program."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function(item))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def _awaited(future: Future[Result]) -> Result:
+    while not any(event.is_set() for event in _left.get(())):
+        if wait([future], 0.1).done:
+            return future.result()
+    raise CancelledError
 
 
 def _server(url: str) -> str:
@@ -65,12 +92,11 @@ def _joined(spans: list[tuple[int, int]], gap: int) -> list[list[tuple[int, int]
 class Reader(io.RawIOBase):
     """A file of known size. The longer it is read in order, the further ahead it fetches."""
 
-    def __init__(self, url: str, size: int) -> None:
-        self._url, self._size = url, size
+    def __init__(self, url: str, size: int, ahead: int = REQUESTS_AHEAD) -> None:
+        self._url, self._size, self._most_ahead = url, size, ahead
         self._at = self._run_start = self._requested = 0
-        self._start, self._data = 0, b""
+        self._start, self._data = 0, listings.whole_file(url)
         self._ahead: collections.deque[Future] = collections.deque()
-        self._threads = ThreadPoolExecutor(_REQUESTS_AHEAD)
 
     def readable(self) -> bool:
         return True
@@ -83,10 +109,6 @@ class Reader(io.RawIOBase):
             raise OSError(f"{self._url} has no byte {at}.")
         self._at = at
         return at
-
-    def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        super().close()
 
     def _fetch(self, span: tuple[int, int]) -> tuple[int, bytes]:
         """Returns bytes that cover the span, after their offset."""
@@ -112,18 +134,19 @@ class Reader(io.RawIOBase):
         if self._at != self._start + len(self._data) or not self._ahead:
             if self._at != self._start + len(self._data):
                 self._run_start = self._at
-            while self._ahead:
-                self._ahead.pop().cancel()
+            self._ahead.clear()
             self._requested = self._at
-        reach = max(wanted, _LEAST_BYTES, 4 * (self._at - self._run_start))
+        reach = max(wanted, _LEAST_BYTES, 8 * (self._at - self._run_start))
         horizon = min(self._at + reach, self._size)
         while self._requested < horizon and len(self._ahead) < (
-            1 if self._singly else _REQUESTS_AHEAD
+            1 if self._singly else self._most_ahead
         ):
             span = self._requested, min(self._requested + REQUEST_BYTES, horizon)
-            self._ahead.append(self._threads.submit(self._fetch, span))
+            self._ahead.append(_begun(self._fetch, span))
             self._requested = span[1]
-        self._start, self._data = self._ahead.popleft().result()
+        self._start, self._data = _awaited(self._ahead.popleft())
+        if ignores_ranges(self._url) and not self._start and len(self._data) > self._requested:
+            listings.keep_whole_file(self._url, self._data)
 
     def readinto(self, buffer: Any) -> int:
         out = memoryview(buffer).cast("B")[: max(self._size - self._at, 0)]
@@ -152,7 +175,7 @@ class Reader(io.RawIOBase):
             return [found]
         members = _joined(wanted, _TINY_GAP_BYTES)
         if len(members) > _FEW_REQUESTS:
-            members = _joined(wanted, _LEAST_BYTES)
+            members = _joined(wanted, _GAP_BYTES)
         runs = [(some[0][0], max(stop for _, stop in some)) for some in members]
         if runs and self._singly and not self._holds(*runs[0]):
             self._ahead.clear()

@@ -151,11 +151,12 @@ def scan(folder: bytes, path: bytes = b"", above: frozenset[str] = frozenset()) 
     files, folders = list[bytes](), list[bytes]()
     for name, is_folder in storage.entries(text):
         (folders if is_folder else files).append(os.fsencode(name))
-    children = [
-        scan(os.path.join(folder, name), path + name + b"/", above | {real})
-        for name in sorted(folders)
-        if not is_clutter(text_of(name))
-    ]
+
+    def below(name: bytes) -> Folder:
+        return scan(os.path.join(folder, name), path + name + b"/", above | {real})
+
+    visible = [name for name in sorted(folders) if not is_clutter(text_of(name))]
+    children = list(storage.each(below, visible, at=text))
     return Folder.of(path, text_of(os.path.basename(folder)), files, children)
 
 

@@ -3,11 +3,15 @@
 import contextlib
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.store import mark, names
+
+# Nothing tells a killed run from a living one in a bucket, so its mark is given this long to go.
+_PATIENCE_SECONDS, _POLL_SECONDS = 15, 0.2
 
 
 @contextlib.contextmanager
@@ -41,31 +45,62 @@ def _finish_in_folder(folder: str, plan: mark.Mark) -> None:
     storage.sync(folder)
 
 
-def _finish_in_bucket(folder: str, plan: mark.Mark, staged: set[str]) -> None:
-    """The staged files stay whole until the mark is gone, so any number of runs may do this."""
+def _clear_rivals(folder: str, staging: str) -> None:
+    """Removes what other runs staged for the same split. The caller's mark keeps them waiting.
 
-    def copy(name: str) -> None:
-        storage.duplicate(os.path.join(folder, plan.staging, name), os.path.join(folder, name))
+    A living one then finds its files gone before it changes anything, and stops.
+    """
+    for name in storage.list_folder(folder):
+        if name != staging and names.is_staging_like(name, staging):
+            storage.remove_folder(os.path.join(folder, name))
 
-    move = [name for name in plan.move if name in staged]
-    manifests = [name for name in move if names.is_manifest(name)]
-    for some in (sorted(set(move) - set(manifests)), manifests):
-        list(storage.each(copy, some, at=folder))
-    old = (os.path.join(folder, name) for name in plan.remove if staged)
-    list(storage.each(storage.remove, old, at=folder))
+
+def _lift(folder: str, plan: mark.Mark) -> None:
     if mark.load(folder) == plan:
         storage.remove(os.path.join(folder, names.MARK))
 
 
+def _finish_in_bucket(folder: str, plan: mark.Mark, move: list[str]) -> None:
+    """Copies files into place. They stay staged until the mark is gone, so this can be repeated."""
+
+    def copy(name: str) -> None:
+        storage.duplicate(os.path.join(folder, plan.staging, name), os.path.join(folder, name))
+
+    def remove(name: str) -> None:
+        storage.remove(os.path.join(folder, name))
+
+    manifests = list(filter(names.is_manifest, move))
+    others = sorted(set(move) - set(manifests))
+    for step, some in [(copy, others), (copy, manifests), (remove, plan.remove)]:
+        # If another run has finished the plan meanwhile, the files may be newer ones by now.
+        if some and mark.load(folder) == plan:
+            list(storage.each(step, some, at=folder))
+
+
+def _abandoned_mark(folder: str) -> mark.Mark | None:
+    """Waits until a bucket's folder has no mark, or has had the same one for too long."""
+    plan, since = None, 0.0
+    while found := mark.load(folder):
+        if found != plan:
+            plan, since = found, time.monotonic()
+        if time.monotonic() - since >= _PATIENCE_SECONDS:
+            return plan
+        time.sleep(_POLL_SECONDS)
+    return None
+
+
 def finish_marked(folder: str) -> None:
     """Carries out what the folder's mark says, if it has one, and lifts it."""
-    plan = mark.load(folder)
-    if plan and not storage.is_url(folder):
-        _finish_in_folder(folder, plan)
-    elif plan:
-        with contextlib.suppress(FileNotFoundError):  # Its own writer was alive, and is done.
-            staged = storage.list_folder(os.path.join(folder, plan.staging))
-            _finish_in_bucket(folder, plan, set(staged))
+    if not storage.is_url(folder):
+        if plan := mark.load(folder):
+            _finish_in_folder(folder, plan)
+    elif plan := _abandoned_mark(folder):
+        staged = set(storage.list_folder(os.path.join(folder, plan.staging)))
+        # A run that finds a file missing changes nothing. Release 0.2.0 moved its files away.
+        if staged.issuperset(plan.move) or (staged and plan.staging.count("-") == 1):
+            with contextlib.suppress(FileNotFoundError):  # Its writer was alive, and is done.
+                _finish_in_bucket(folder, plan, [name for name in plan.move if name in staged])
+        _lift(folder, plan)
 
 
 def _place_mark(folder: str, plan: mark.Mark) -> None:
@@ -91,10 +126,12 @@ def commit(folder: str, plan: mark.Mark) -> None:
         storage.sync(folder)
         return _finish_in_folder(folder, plan)
     _place_mark(folder, plan)
-    if not (staged := set(storage.list_folder(staging))).issuperset(plan.move):
-        storage.remove(os.path.join(folder, names.MARK))
+    if whole := set(storage.list_folder(staging)).issuperset(plan.move):
+        _finish_in_bucket(folder, plan, plan.move)
+        _clear_rivals(folder, plan.staging)
+    _lift(folder, plan)
+    if not whole:
         raise overtaken(os.path.join(folder, plan.splits[0]))
-    _finish_in_bucket(folder, plan, staged)
 
 
 def clear_leftovers(folder: str) -> None:
@@ -106,18 +143,6 @@ def clear_leftovers(folder: str) -> None:
             # A living writer holds the lock on its staging folder.
             with contextlib.suppress(BlockingIOError, FileNotFoundError), locked(path, wait=False):
                 storage.remove_folder(path)
-
-
-def clear_rivals(folder: str, staging: str) -> None:
-    """Removes what other runs staged in a bucket for the split that has just been published.
-
-    Nothing tells a killed run from a living one there. A living one finds out before it changes
-    anything, and stops.
-    """
-    plan = mark.load(folder)
-    for name in storage.list_folder(folder):
-        if names.is_staging_like(name, staging) and not (plan and plan.staging == name):
-            storage.remove_folder(os.path.join(folder, name))
 
 
 def recover(folder: str) -> None:

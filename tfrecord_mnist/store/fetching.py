@@ -2,10 +2,12 @@
 
 import collections
 import dataclasses
+import functools
 import hashlib
 import logging
 import os
-from collections.abc import Collection
+import threading
+from collections.abc import Callable, Collection
 from typing import BinaryIO
 
 import msgspec
@@ -25,6 +27,8 @@ _MOST_SHARE_IN_BLOCKS = 0.05
 _REQUEST_COST_BYTES = 2**20
 # Without room in the cache, random access stops once it has fetched this much in vain.
 _MOST_WASTED_BYTES = 2**30
+# So many blocks are kept in memory, for records that are asked for in order.
+_RECENT_BLOCKS = 32
 # A download below this is over before anybody wonders.
 _ANNOUNCED_BYTES = 2**26
 
@@ -40,12 +44,12 @@ def _copy_path(shard: OpenShard) -> str:
     return os.path.join(cache.folder(), _copy_name(shard))
 
 
-def _with_copy(shard: OpenShard) -> OpenShard:
+def _with_copy(shard: OpenShard, ahead: int, advance: Callable[[int], object]) -> OpenShard:
     def download(file: BinaryIO) -> None:
         buffer = memoryview(bytearray(min(shard.entry.file_bytes, reader.REQUEST_BYTES)))
-        with reader.Reader(shard.path, shard.entry.file_bytes) as source:
+        with shard.explaining(), reader.Reader(shard.path, shard.entry.file_bytes, ahead) as source:
             while count := source.readinto(buffer):
-                file.write(buffer[:count])
+                advance(file.write(buffer[:count]))
 
     def check(path: str) -> None:
         collections.deque(dataclasses.replace(shard, copy=path, index=None).blocks(), 0)
@@ -68,6 +72,8 @@ class Fetcher:
         self._wasted = 0
         self._has_room: bool | None = None
         self._refusal = ""
+        # From a shard's number and a block's to a list, which gets the block once it is checked.
+        self.recent = functools.lru_cache(_RECENT_BLOCKS)(lambda shard, block: list[bytes]())
 
     def _reserve(self, numbers: Collection[int], holder: object) -> None:
         shards = [self._shards[number] for number in numbers]
@@ -76,18 +82,23 @@ class Fetcher:
 
     def _copy(self, numbers: Collection[int], announce: bool = False) -> None:
         wanted = {number: shard for number in numbers if (shard := self._shards[number]).is_remote}
-        absent = [
-            shard.entry.file_bytes * (not cache.is_sealed(_copy_path(shard)))
-            for shard in wanted.values()
-        ]
-        done, total = 0, sum(absent)
+        absent = [shard for shard in wanted.values() if not cache.is_sealed(_copy_path(shard))]
+        done, total = 0, sum(shard.entry.file_bytes for shard in absent)
         if announce and total >= _ANNOUNCED_BYTES:
             _log.warning("Copying %s of %r to %r.", cache.shown(total), self._name, cache.folder())
+        # Many shards keep the line busy without fetching far ahead, which would take memory.
+        ahead = max(1, min(reader.AT_ONCE // max(len(absent), 1), reader.REQUESTS_AHEAD))
+        lock = threading.Lock()
         with progress_bar("Downloading", shown=announce and total > 0) as show:
-            copies = reader.each(_with_copy, wanted.values())
-            for number, size, shard in zip(wanted, absent, copies, strict=True):
-                self._shards[number], done = shard, done + size
-                show(done, total)
+
+            def advance(count: int) -> None:
+                nonlocal done
+                with lock:
+                    show(done := done + count, total)
+
+            copies = reader.each(lambda shard: _with_copy(shard, ahead, advance), wanted.values())
+            for number, shard in zip(wanted, copies, strict=True):
+                self._shards[number] = shard
 
     def require(self, numbers: Collection[int], holder: object = None) -> None:
         """Copies those shards, and keeps them for the holder too; or refuses before it begins."""
@@ -129,8 +140,9 @@ class Fetcher:
                 due.append(number)
         if due and self._fits():
             self._copy(due)
-        elif due and not sample:
-            self._wasted += sum(max(read.cost - 2 * read.sizes.sum(), 0) for read in reads.values())
+        elif self._has_room is False and not sample:
+            lost = sum(read.cost - 2 * int(read.sizes.sum()) for read in reads.values())
+            self._wasted = max(self._wasted + lost, 0)
             if self._wasted > _MOST_WASTED_BYTES:
                 raise cache.Full(f"Random access needs the shards on disk. {self._refusal}")
 
@@ -140,37 +152,49 @@ class Read:
 
     Args:
         where: The shard's blocks. With none, as in an older manifest, just the records are fetched.
+        recent: From a block's number to the list that holds it, if it was wanted a moment ago.
         rows: Their numbers in the shard.
         starts: Their offsets.
         sizes: Their framed sizes.
+
+    Attributes:
+        cost: The bytes that no earlier read has asked for, or what their requests are worth.
     """
 
     def __init__(
-        self, where: BlockMap | None, rows: np.ndarray, starts: np.ndarray, sizes: np.ndarray
+        self,
+        where: BlockMap | None,
+        recent: Callable[[int], list],
+        rows: np.ndarray,
+        starts: np.ndarray,
+        sizes: np.ndarray,
     ) -> None:
         self._where, self._starts, self.sizes = where, starts, sizes
-        self._blocks, self._spans = np.empty(0, np.int64), (starts, sizes)
-        self._holding = np.arange(len(rows))
+        self._blocks: list[int] = []
+        self._spans, self._holding = (starts, sizes), np.arange(len(rows))
+        self.cost = len(np.unique(starts // _REQUEST_COST_BYTES)) * _REQUEST_COST_BYTES
+        self._kept: list[list] = [[] for _ in rows]
         if where and len(where.rows) > 1:
-            self._blocks, self._holding = np.unique(where.holding(rows), return_inverse=True)
-            offsets = where.offsets[self._blocks]
-            self._spans = offsets, where.offsets[self._blocks + 1] - offsets
-
-    @property
-    def cost(self) -> int:
-        """The bytes to fetch, or what their requests are worth."""
-        starts, lengths = self._spans
-        requests = len(np.unique(starts // _REQUEST_COST_BYTES))
-        return int(lengths.sum() if len(self._blocks) else requests * _REQUEST_COST_BYTES)
+            blocks, self._holding = np.unique(where.holding(rows), return_inverse=True)
+            self._blocks, offsets = blocks.tolist(), where.offsets[blocks]
+            self._spans = offsets, where.offsets[blocks + 1] - offsets
+            self._kept = list(map(recent, self._blocks))
+            self.cost = int(self._spans[1][[not kept for kept in self._kept]].sum())
+        for kept in self._kept:
+            if not kept:  # It is on its way.
+                kept.append(b"")
 
     def into(self, shard: OpenShard, out: np.ndarray, targets: np.ndarray) -> None:
         """Copies record `i` to `out[targets[i]:]`, once its block is checked."""
-        starts, lengths = self._spans
-        with shard.open(int((starts + lengths).max())) as file:
-            parts = storage.read_spans(file, starts.tolist(), lengths.tolist())
-        for number, part in zip(self._blocks.tolist(), parts, strict=False):
-            assert self._where
-            self._where.check_block(number, np.frombuffer(bytearray(part), np.uint8))
+        (starts, lengths), parts = self._spans, [kept[0] for kept in self._kept]
+        absent = [place for place, part in enumerate(parts) if not part]
+        with shard.explaining(), shard.open(int((starts + lengths).max())) as file:
+            found = storage.read_spans(file, starts[absent].tolist(), lengths[absent].tolist())
+            for place, part in zip(absent, found, strict=True):
+                if self._where and self._blocks:
+                    data = np.frombuffer(bytearray(part), np.uint8)
+                    self._where.check_block(self._blocks[place], data)
+                parts[place] = self._kept[place][0] = part
         shard.check_unchanged()
         places = self._starts + (starts_of(lengths)[:-1] - starts)[self._holding]
         storage.copy_ranges(b"".join(parts), places, self.sizes, out, targets)

@@ -1,8 +1,8 @@
 """From paths, split names, globs and folders to the files that they mean."""
 
 import collections
-import contextlib
 import fnmatch
+import itertools
 import os
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
@@ -102,20 +102,24 @@ def _refuse_several_splits(folder: str, paths: list[str]) -> None:
         )
 
 
-def _look_around(folder: str, name: str) -> None:
-    """Lists a folder at a URL, once. A web server need not, so there the manifest stands in."""
-    storage.list_folder(folder)
-    if driver.is_web(folder) and not storage.exists(os.path.join(folder, name)):
-        with contextlib.suppress(DataError):
-            if described := manifest.load(folder, names.split_of(name)):
-                listings.assume(folder, (shard.name for shard in described.shards))
+def _look_around(folder: str, name: str, *, sure: bool) -> None:
+    """Lists a folder at a URL, once. A web server need not, so there the manifest stands in.
+
+    Unless the caller has to be `sure`, its shards are taken to be there.
+    """
+    split, listed = names.split_of(name), splits_in(folder)
+    if driver.is_web(folder) and split not in listed:
+        described = manifest.load(folder, split)
+        paths = (
+            [os.path.join(folder, shard.name) for shard in described.shards] if described else []
+        )
+        there = storage.each(storage.exists, paths, at=folder) if sure else [True] * len(paths)
+        listings.assume(folder, map(os.path.basename, itertools.compress(paths, there)))
 
 
 def _matches(path: str) -> tuple[list[str], str | None]:
     """Returns the files that one argument means, and a pattern for all the names it asks for."""
     folder, name = storage.split(path)
-    if storage.is_url(path) and names.is_usual(name) and "*" not in folder:
-        _look_around(folder, name)
     if storage.is_folder(path):
         return _in_folder(path), "*"
     if storage.exists(path):
@@ -235,6 +239,9 @@ def _asked_for(files: Files, whole_splits: bool) -> dict[str, set[str]]:
     # A shell's glob also lists manifests and indexes.
     data = [path for path in arguments if not names.is_companion(os.path.basename(path))]
     for argument in data or arguments:
+        folder, name = storage.split(argument)
+        if storage.is_url(folder) and names.is_usual(name) and "*" not in folder:
+            _look_around(folder, name, sure=whole_splits)
         paths, pattern = _matches(argument)
         if pattern and not whole_splits and storage.is_folder(argument):
             _refuse_several_splits(argument, paths)

@@ -1,5 +1,6 @@
 """The manifest: what a split's files should be. It catches what record checksums cannot."""
 
+import contextlib
 import functools
 import itertools
 import json
@@ -222,9 +223,9 @@ def load(folder: str, split: str) -> Manifest | None:
     path = os.path.join(folder, names.manifest_name(split))
     if not storage.exists(path):
         return None
-    if storage.size(path) > limits.MAX_MANIFEST_BYTES:
+    if (size := storage.size(path)) > limits.MAX_MANIFEST_BYTES:
         raise DataError(f"{path} is past the limit of {limits.MAX_MANIFEST_BYTES:,} bytes.")
-    data = storage.read_bytes(path)
+    data = storage.read_bytes(path, size)
     manifest = loads(data, path)
     manifest.origin = path, fingerprints.fingerprint64(data)
     return manifest
@@ -277,8 +278,13 @@ def index_parts(manifest: Manifest, path: str) -> dict[str, tuple[Shard, IndexPa
 @functools.lru_cache(maxsize=16)
 def _index_page(page: IndexPart) -> bytes:
     """Fetches the parts of many shards in one request."""
-    with storage.open_read(page.path, min(page.start + _INDEX_PAGE_BYTES, page.total)) as file:
+    end = min(page.start + _INDEX_PAGE_BYTES, page.total)
+    with (
+        contextlib.suppress(FileNotFoundError, driver.EndsEarly),
+        storage.open_read(page.path, end) as file,
+    ):
         return storage.read_spans(file, [page.start], [_INDEX_PAGE_BYTES])[0]
+    return b""
 
 
 def read_index(part: IndexPart, shard: Shard, *, afresh: bool = False) -> bytes | None:
@@ -294,7 +300,7 @@ def read_index(part: IndexPart, shard: Shard, *, afresh: bool = False) -> bytes 
         else:
             with storage.open_read(part.path, part.start + length) as file:
                 [index] = storage.read_spans(file, [part.start], [length])
-    except (FileNotFoundError, driver.EndsEarly):
+    except FileNotFoundError:
         return None
     return index if framing.crc32c(index) == shard.index_crc32c else None
 

@@ -1,6 +1,7 @@
 """One shard as it was when opened. What is read from it is held to its manifest's entry."""
 
 import bisect
+import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from tfrecord_mnist import limits, storage
 from tfrecord_mnist.errors import DataError
 from tfrecord_mnist.format import compression, framing
 from tfrecord_mnist.format.strings import starts_of
+from tfrecord_mnist.remote import driver
 from tfrecord_mnist.store import fingerprints, manifest, scanning
 
 
@@ -116,6 +118,28 @@ class OpenShard:
             if storage.stamp(described) != self.manifest_stamp:
                 raise scanning.changed(described)
 
+    def _manifest_changed(self) -> bool:
+        if not (self.described_by and storage.is_url(self.path)):
+            return False
+        try:
+            found = fingerprints.fingerprint64(storage.read_bytes(self.described_by[0]))
+        except FileNotFoundError:
+            return True
+        return found != self.described_by[1]
+
+    @contextlib.contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Gives a change as the cause of an error where there has been one, rather than damage."""
+        try:
+            yield
+        except (DataError, FileNotFoundError, driver.EndsEarly) as error:
+            self.check_unchanged()
+            if self._manifest_changed():
+                raise scanning.changed(self.path) from None
+            if isinstance(error, DataError) or not self.is_remote:
+                raise
+            raise manifest.stale(self.path, "is missing or cut off") from None
+
     def _indexed(self) -> np.ndarray | None:
         if self.entry.record_bytes or not self.index:
             return None
@@ -178,13 +202,10 @@ class OpenShard:
         if start >= stop:
             return
         old = self.entry.blocks is None
-        try:
+        with self.explaining():
             for row, block in self._of_version_1() if old else self._fingerprinted(start, stop):
                 self.check_unchanged()
                 if start < row + len(block):
                     yield block[max(start - row, 0) : stop - row]
                 if stop <= row + len(block) and stop < self.entry.records:
                     return
-        except DataError:
-            self.check_unchanged()  # A change explains it better than damage does.
-            raise

@@ -187,8 +187,6 @@ def publishing(folder: str, *, name: str) -> Iterator[Publication]:
                 locks.enter_context(committing.locked(publication.staged()))
             yield publication
             publication.commit()
-            if remote:
-                committing.clear_rivals(folder, staging)
             if is_new:
                 storage.sync(storage.split(folder)[0])
         finally:

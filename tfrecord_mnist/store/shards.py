@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import dataclasses
+import functools
 import os
 import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -243,7 +244,11 @@ class ShardSet:
         places = {n: which for n, which in groups(numbers) if self.shards[n].is_remote}
         reads = {
             n: fetching.Read(
-                None if sample else self._block_map(n), rows[at], starts[at], out.sizes[at]
+                None if sample else self._block_map(n),
+                functools.partial(self._fetcher.recent, n),
+                rows[at],
+                starts[at],
+                out.sizes[at],
             )
             for n, at in places.items()
         }
