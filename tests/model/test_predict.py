@@ -113,3 +113,16 @@ def test_images_and_results_may_lie_at_urls(trained, tmp_path):
     assert [each.path for each in found] == [paths[0], *sorted(paths)]
     assert storage.read_bytes(f"{url}/out.csv").count(b"\n") == 6
     assert score == tm.Score(4, 4) and storage.read_bytes(f"{url}/out.png").startswith(b"\x89PNG")
+
+
+def test_globs_and_files_without_a_suffix_are_images_too(trained, tmp_path, caplog):
+    for name in ("a.png", "b.png", "bare"):
+        (tmp_path / name).write_bytes(image_file(stripes(1)[0][0]))
+    (tmp_path / "c.zip").write_bytes(b"PK")
+
+    found = tm.predict(trained[1], [f"{tmp_path}/*.png", tmp_path / "bare", tmp_path])
+
+    assert [each.path.rpartition("/")[2][0] for each in found] == list("abbab")
+    assert "Skipped files not named like images: 2 ('bare', 'c.zip')" in caplog.text
+    with pytest.raises(tm.DataError, match="is an archive"):
+        tm.predict(trained[1], tmp_path / "c.zip")

@@ -1,7 +1,6 @@
 """Augmentation in training, and the same preparation of images ever after."""
 
 import gzip
-import zipfile
 from pathlib import Path
 
 import keras
@@ -110,9 +109,14 @@ def test_a_model_of_release_0_2_0_predicts_as_it_did(tmp_path):
     assert [each.probability for each in found] == pytest.approx(said_then, abs=1e-4)
 
 
-@pytest.mark.parametrize("text", ['{"sharpen": 2}', '{"fit": "fold"}', "{"])
-def test_a_preparation_that_is_not_understood_is_refused(tmp_path, text):
-    with zipfile.ZipFile(tmp_path / "model.keras", "w") as archive:
-        archive.writestr("preparation.json", text)
-    with pytest.raises(tm.DataError, match="damaged, or from a newer release"):
-        tm.predict(tmp_path, [])
+def test_a_preparation_that_is_not_understood_is_refused():
+    model = tm.build_cnn((4, 4, 1))
+    model.name = "tfrecord_mnist_cnn-fold-1.000000"
+    with pytest.raises(tm.DataError, match="from a newer release"):
+        tm.predict(model, [])
+
+
+@pytest.mark.parametrize("fields", [(), ("crop", 0.875, 0.0), ("pad", 1.0, 0.9961, True)])
+def test_a_name_gives_back_its_preparation(fields):
+    prepared = preparation.Preparation(*fields)
+    assert preparation.Preparation.named(prepared.name) == prepared

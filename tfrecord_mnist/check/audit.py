@@ -1,6 +1,7 @@
 """Looking for what makes a valid set a poor one: duplicates, leaks, sorted labels, odd shapes."""
 
 import collections
+import dataclasses
 import hashlib
 import itertools
 import os
@@ -157,7 +158,8 @@ class _Contents:
                 yield self._finding("shapes", odd, [row], text)
             elif self.split.layout:
                 text = f"the images come in {len(counts):,} shapes, so `input_fn` needs image_size."
-                yield self._finding("shapes", odd, [row], text)
+                found = self._finding("shapes", odd, [row], text)  # No one file is at fault.
+                yield dataclasses.replace(found, text=f"{self.name}: {text}")
 
 
 def _overlaps(contents: list[_Contents]) -> Iterator[Finding]:

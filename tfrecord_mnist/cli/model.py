@@ -62,6 +62,7 @@ def _add_augmentation(parser: terminal.Parser) -> None:
 def _add_invert(parser: terminal.Parser) -> None:
     parser.add_argument(
         "--no-invert",
+        "--no_invert",
         dest="invert",
         action="store_false",
         help="leave images as they are whose background is the opposite of the training set's",
@@ -143,7 +144,7 @@ def _train(flags: argparse.Namespace) -> None:
                 terminal.say(
                     f"Resuming after step {step:,} of {steps:,}."
                     if step
-                    else f"Training for {steps:,} steps."
+                    else f"Training for {steps:,} step{'s' * (steps != 1)}."
                 )
             started = True
             bar(step, steps)

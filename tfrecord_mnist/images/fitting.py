@@ -16,6 +16,8 @@ COLOUR_CHANNELS = ((0, 0, 0), (0, 0, 0), (0, 1, 2), (0, 1, 2))
 # Plain bilinear resizing reads every pixel, and so keeps every line, while it shrinks by less than
 # two. A longer side is halved first. From this factor on, antialiasing is used, which costs most.
 ANTIALIAS_FACTOR = 4
+# Up to this side, antialiasing is cheap and halving breaks lines, so it starts past a factor of 2.
+TINY_SIDE = 32
 # A JPEG can be decoded at a half, a quarter or an eighth of its size, for less work.
 JPEG_RATIOS = (2, 4, 8)
 
@@ -89,7 +91,7 @@ def _bilinear(image: Image.Image, width: int, height: int) -> Image.Image:
 
 def _resized(image: Image.Image, width: int, height: int) -> np.ndarray:
     factor = max(image.width / width, image.height / height)
-    if not 1 < factor < ANTIALIAS_FACTOR:
+    if not 1 < factor < ANTIALIAS_FACTOR or (factor > 2 and max(width, height) <= TINY_SIDE):
         return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
     sides = zip(image.size, (width, height), strict=True)
     halved = _bilinear(image, *((own + 1) // 2 if own >= 2 * new else own for own, new in sides))

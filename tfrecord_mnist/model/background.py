@@ -8,8 +8,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-# Shades this close count as one, and fainter marks are no ink.
+# Shades this close count as one.
 _SAME_SHADE = 0.08
+# What is left of a ballpoint line on a large page. Any fainter, and rounding would be stretched.
+_FAINTEST_INK, _ROUNDING = 3 / 255, 1.01 / 255
 # A set has one background if so many of its images have it all along so much of their edge.
 _MOST_IMAGES, _MOST_OF_THE_EDGE = 0.9, 0.6
 # Paper in a dim photo is still at least this far from the model's background.
@@ -37,12 +39,29 @@ def _grain(ink: np.ndarray) -> np.ndarray:
 
 
 def _ink(images: np.ndarray) -> np.ndarray:
-    """Returns how much darker each value is than the paper, which may be lit from one side."""
-    down, across = (np.linspace(0, 1, side, dtype=np.float32) for side in images.shape[1:3])
-    light = down[:, None, None] * (_median(images[:, -1]) - _median(images[:, 0]))
-    light = light + across[:, None] * (_median(images[:, :, -1]) - _median(images[:, :, 0]))
-    even, sloping = (_median(_edge(each)) - each for each in (images, images - light))
-    return np.where((_grain(sloping) < _grain(even))[:, None, None, None], sloping, even)
+    """Returns how much darker each value is than the paper, however that is lit.
+
+    The light may be even, come from one side, or also fall off towards the corners. The first that
+    fits the edge about as well as any is taken.
+    """
+    down, across = np.meshgrid(*(np.linspace(0, 1, n) for n in images.shape[1:3]), indexing="ij")
+    down, across = down[..., None].astype(np.float32), across[..., None].astype(np.float32)
+    light = down * (_median(images[:, -1]) - _median(images[:, 0]))
+    light = light + across * (_median(images[:, :, -1]) - _median(images[:, :, 0]))
+    outward = (down - 0.5) ** 2 + (across - 0.5) ** 2
+    spread = (edge := _edge(outward[None])) - edge.mean()
+    falling = (_edge(images - light) * spread).sum(axis=1) / (spread**2).sum()
+    evened = images, images - light, images - light - falling[:, None, None] * outward
+    best, *others = (_median(_edge(each)) - each for each in evened)
+    for ink, gain in zip(others, (1, 0.5), strict=True):
+        best = np.where((_grain(ink) < gain * _grain(best))[:, None, None, None], ink, best)
+    return best
+
+
+def opposed(images: np.ndarray, background: float) -> np.ndarray:
+    """Tells which images have an edge that is far from the model's background."""
+    shades = _median(_edge(images)).mean(axis=(1, 2, 3))
+    return (1 - shades if background > 0.5 else shades) >= _DIMMEST_PAPER
 
 
 def matched(images: np.ndarray, background: float) -> tuple[np.ndarray, np.ndarray]:
@@ -53,13 +72,15 @@ def matched(images: np.ndarray, background: float) -> tuple[np.ndarray, np.ndarr
     """
     light = background > 0.5
     turned = 1 - images if light else images  # From here on, the model's background is dark.
-    which = _median(_edge(turned)).mean(axis=(1, 2, 3)) >= _DIMMEST_PAPER
+    which = opposed(images, background)
     if not which.any():
         return images, which
     ink = _ink(turned[which])
     strength, glare, grain = ink.max(axis=(1, 2, 3)), -ink.min(axis=(1, 2, 3)), _grain(ink)
-    drawn = strength >= _SAME_SHADE
-    drawn &= (grain <= _MOST_GRAIN * strength) & (glare <= _MOST_GLARE * strength)
+    drawn = strength >= _FAINTEST_INK
+    drawn &= (grain <= np.maximum(_MOST_GRAIN * strength, _ROUNDING)) & (
+        glare <= _MOST_GLARE * strength
+    )
     which[which] = drawn
     low, high = (each[drawn, None, None, None] for each in (2 * grain, strength))
     strokes = ((ink[drawn] - low) / (high - low)).clip(0, 1)

@@ -15,12 +15,21 @@ from tfrecord_mnist.images import codec
 from tfrecord_mnist.images.layout import find_layout, require_labels
 from tfrecord_mnist.model import arrays, background, scoring
 from tfrecord_mnist.model.cnn import image_shape
-from tfrecord_mnist.model.preparation import reading
+from tfrecord_mnist.model.preparation import Preparation, reading
 from tfrecord_mnist.model.saving import ModelLike, load_model
 from tfrecord_mnist.remote import reader
 from tfrecord_mnist.store import file_names
 from tfrecord_mnist.store.shards import ShardSet
 from tfrecord_mnist.tfdata.input_fn import input_fn
+
+_INVERTING = (
+    "Inverting images such as %r and stretching their contrast, since the model was trained on a "
+    "%s background. --no-invert (invert=False) turns this off."
+)
+_NOT_INVERTING = (
+    "Images such as %r lack the %s background that the model was trained on, and are not marks on "
+    "even paper, which could be inverted. Crop away any frame or surroundings."
+)
 
 
 class Place(NamedTuple):
@@ -63,29 +72,33 @@ class Classifier:
 
     def __init__(self, model: ModelLike, *, invert: bool) -> None:
         invert = flag("invert", invert)
-        network, (self.class_names, self._preparation) = load_model(model)
+        network, self.class_names = load_model(model)
+        self._preparation = Preparation.named(network.name)
         self._background = self._preparation.background if invert else None
-        self._has_said = False
+        self._said: set[str] = set()
         self.shape, self.outputs = image_shape(network.input_shape[1:]), network.output_shape[-1]
         self._size = scoring.batch_size(network)
         # Unless it is made concrete, TensorFlow warns of retracing from a program's fifth call on.
         function = tf.function(lambda images: scoring.probabilities(network, images))
         self._probabilities = function.get_concrete_function(tf.TensorSpec([None, *self.shape]))
 
+    def _say_once(self, text: str, places: Sequence[Place], which: np.ndarray) -> None:
+        if which.any() and text not in self._said:
+            self._said.add(text)
+            shade = "light" if (self._background or 0) > 0.5 else "dark"
+            logging.getLogger("tfrecord_mnist").warning(
+                text, str(places[int(which.argmax())]), shade
+            )
+
     def _classified(
         self, places: Sequence[Place], images: np.ndarray, labels: np.ndarray | None = None
     ) -> Batch:
         inverted = np.zeros(len(images), bool)
         if self._background is not None:
+            opposed = background.opposed(images, self._background)
             images, inverted = background.matched(images, self._background)
-            if inverted.any() and not self._has_said:
-                self._has_said = True
-                logging.getLogger("tfrecord_mnist").warning(
-                    "Inverting images such as %r and stretching their contrast, since the model "
-                    "was trained on a %s background. --no-invert (invert=False) turns this off.",
-                    str(places[int(inverted.argmax())]),
-                    "light" if self._background > 0.5 else "dark",
-                )
+            self._say_once(_INVERTING, places, inverted)
+            self._say_once(_NOT_INVERTING, places, opposed & ~inverted)
         found = self._probabilities(tf.constant(images)).numpy()
         return Batch(places, images, inverted, found, labels)
 

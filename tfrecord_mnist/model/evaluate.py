@@ -37,7 +37,7 @@ def _paths_in(files: Files) -> list[str]:
 
 def _holds_images(path: str) -> bool:
     if not storage.is_folder(path):
-        return is_picture_name(path)
+        return is_picture_name(path) or bool(folders.pictures_in(path))
     # A plot or a preview may lie beside records.
     has_records = any(map(is_usual, storage.list_folder(path)))
     return not has_records and bool(folders.pictures_in(path))

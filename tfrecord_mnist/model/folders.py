@@ -1,6 +1,7 @@
 """The images in a folder, local or at a URL, and their classes as a model numbers them."""
 
 import logging
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,12 @@ from tfrecord_mnist.images.suffixes import is_picture_name
 from tfrecord_mnist.images.targets import UNLABELLED
 from tfrecord_mnist.remote import listings
 from tfrecord_mnist.sources import image_classes, image_files, image_targets
+from tfrecord_mnist.sources.kinds import ARCHIVE_SUFFIX
+from tfrecord_mnist.store import recognising
 from tfrecord_mnist.store.class_maps import ClassMap
 from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
+
+_log = logging.getLogger("tfrecord_mnist")
 
 
 class Labelled(NamedTuple):
@@ -24,12 +29,21 @@ class Labelled(NamedTuple):
 
 
 @listings.remembered()
-def pictures_in(path: str) -> list[str]:
-    """Returns the image files that a file or folder stands for; none if it holds something else."""
+def pictures_in(path: str, *, counting: bool = False) -> list[str]:
+    """Returns the image files that a file, folder or glob stands for; none if it means records."""
     path = storage.absolute(path) if storage.is_url(path) else path
-    if not storage.is_folder(path):
-        return [path] if is_picture_name(path) and storage.exists(path) else []
-    return image_files.pictures_under(path)
+    if storage.is_folder(path):
+        top = image_files.scan(os.fsencode(path))
+        others = [name for each in top.walk() for name in each.others.tolist()]
+        if top.count and others and counting:
+            shown = first_few(map(repr, map(os.fsdecode, others)))
+            _log.warning("Skipped files not named like images: %d (%s).", len(others), shown)
+        return [os.path.join(path, os.fsdecode(name)) for name in top.all_pictures()]
+    if not storage.exists(path):
+        return sorted(filter(is_picture_name, storage.glob(path)))
+    if ARCHIVE_SUFFIX.search(path):
+        raise DataError(f"{path} is an archive. Unpack it, or convert it first.")
+    return [path] if is_picture_name(path) or not recognising.among([path]) else []
 
 
 def _model_label(label: int, name: str, known: list[str], folder: str) -> int:
@@ -64,7 +78,7 @@ def labelled_in(folder: str, class_names: ClassMap, outputs: int) -> Labelled:
         )
     account.remarks.clear()  # Those are about converting. What is left says what was skipped.
     for note in account.notes:
-        logging.getLogger("tfrecord_mnist").warning("%s", repr(note)[1:-1])
+        _log.warning("%s", repr(note)[1:-1])
     known = [class_names.get(label, str(label)) for label in range(outputs)]
     distinct, which = np.unique(own, return_inverse=True)
     labels = [_model_label(n, own_names.get(n, str(n)), known, folder) for n in distinct.tolist()]

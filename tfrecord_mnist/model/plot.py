@@ -121,7 +121,8 @@ class Plot:
 
     def as_png(self, score: Score, class_names: ClassMap) -> bytes:
         def name(label: int) -> str:
-            return class_names.get(label, str(label))
+            text = class_names.get(label, str(label))
+            return text if text.isascii() else f"{label}: {text}"  # The font escapes the rest.
 
         matrix = _matrix(self._pairs, score, name)
         gallery = _gallery(self._mistakes, score.count - score.correct, name)

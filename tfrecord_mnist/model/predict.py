@@ -57,11 +57,12 @@ def _listed(inputs: Any) -> list:
     single = arrays.is_array(inputs) or isinstance(inputs, str | bytes | Mapping)
     listed = list(inputs) if isinstance(inputs, Iterable) and not single else [inputs]
     for number, each in enumerate(listed):
-        if isinstance(each, str | bytes | os.PathLike):
+        if isinstance(each, str | os.PathLike) or (isinstance(each, bytes) and b"\0" not in each):
             listed[number] = os.fsdecode(each)
         elif not arrays.is_array(each):
             raise ValueError(
-                f"inputs must be a path, an array or a list of them, not {type(each).__name__}."
+                f"inputs must be a path, an array or a list of them, not {type(each).__name__} "
+                "values. Use np.array for lists of pixels, and PIL.Image.open for a file's bytes."
             )
     return listed
 
@@ -72,7 +73,7 @@ def _batches(classifier: Classifier, inputs: list, **keys: Any) -> Iterator[Batc
     def sorted_out(given: Any) -> tuple[str, list]:
         if not isinstance(given, str):
             return "arrays", [arrays.as_stack(given, classifier.shape)]
-        pictures = folders.pictures_in(given)
+        pictures = folders.pictures_in(given, counting=True)
         return ("files", pictures) if pictures else ("records", [given])
 
     def batches(parts: list[tuple[str, list]]) -> Iterator[Batch]:
@@ -127,7 +128,7 @@ def predict(
 
     Args:
         model: What `train` returns, a Keras model, or the path of a .keras file or its directory.
-        inputs: One or a list of: image files, folders of them, TFRecord paths or globs, Pillow
+        inputs: One or a list of: image files, folders of them, TFRecords, globs of either, Pillow
             images, and arrays. An array is one image or a batch, with any channels last, and holds
             integers from 0 to 255, uint16, or floats from 0 to 1.
         top: How many of the likeliest classes each `Prediction.top` lists, if there are so many.

@@ -2,9 +2,9 @@
 
 import dataclasses
 import math
-from typing import Annotated, Any, cast
+import re
+from typing import Any, cast
 
-import msgspec
 import numpy as np
 
 from tfrecord_mnist.errors import DataError
@@ -27,14 +27,17 @@ _SAMPLE_IMAGES = 512
 _MOST_DECOMPRESSED_RECORDS = 10_000
 _NO_DRAWS = Draws(*[0.0] * DRAWS)
 _ROUNDING = 1e-3
+_NAME_START, _SHARE = "tfrecord_mnist_cnn-", r"(0\.[0-9]+|1\.0+)"
+_NAME = re.compile(rf"{_NAME_START}(crop|pad|stretch)-{_SHARE}(?:-on-{_SHARE})?(-unscaled)?")
 
 
 def within_0_to_1(images: np.ndarray) -> bool:
     return bool(images.min() >= -_ROUNDING and images.max() <= 1 + _ROUNDING)
 
 
-class Preparation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """What a model's file says of its input, besides the shape. The defaults are for any other.
+@dataclasses.dataclass(frozen=True)
+class Preparation:
+    """What a model says of its input, besides the shape. The defaults are for any other.
 
     Attributes:
         fit: As in `Transform`.
@@ -44,9 +47,28 @@ class Preparation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """
 
     fit: Fit = "stretch"
-    crop_fraction: Annotated[float, msgspec.Meta(gt=0, le=1)] = 1.0
-    background: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    crop_fraction: float = 1.0
+    background: float | None = None
     unscaled: bool = False
+
+    @property
+    def name(self) -> str:
+        """For the network. Keras keeps a name, and nothing else of ours, through any load or save.
+
+        >>> Preparation("crop", 0.875, 0.0).name
+        'tfrecord_mnist_cnn-crop-0.875000-on-0.0000'
+        """
+        on = "" if self.background is None else f"-on-{abs(self.background):.4f}"
+        return f"{_NAME_START}{self.fit}-{self.crop_fraction:.6f}{on}{'-unscaled' * self.unscaled}"
+
+    @classmethod
+    def named(cls, name: str) -> "Preparation":
+        if not name.startswith(_NAME_START):
+            return cls()
+        if not (found := _NAME.fullmatch(name)):
+            raise DataError(f"The model {name!r} is from a newer release. Upgrade tfrecord_mnist.")
+        shade = None if found[3] is None else float(found[3])
+        return cls(cast(Fit, found[1]), float(found[2]), shade, bool(found[4]))
 
     @property
     def transform(self) -> Transform:
@@ -109,7 +131,7 @@ def _crop_fraction(transform: Transform) -> float:
 
 def for_training(shards: ShardSet, shape: Shape, transform: Transform, **keys: Any) -> Preparation:
     """Returns the preparation of a model that is trained on a set through that transform."""
-    plain = Preparation(transform.fit, _crop_fraction(transform))
+    plain = Preparation(transform.fit, round(_crop_fraction(transform), 6))
     reach = len(shards)
     if any(each.entry.compression for each in shards.shards):
         reach = min(reach, _MOST_DECOMPRESSED_RECORDS)
@@ -120,8 +142,8 @@ def for_training(shards: ShardSet, shape: Shape, transform: Transform, **keys: A
     if find_layout(shards, image_size=shape, **keys).floats and not all(
         within_0_to_1(images) for images, _ in sample
     ):
-        return msgspec.structs.replace(plain, unscaled=True)
+        return dataclasses.replace(plain, unscaled=True)
     if plain.fit == "pad":  # The padding would be taken for the background.
         return plain
     shade = background.common_to(images for images, _ in sample)
-    return msgspec.structs.replace(plain, background=shade)
+    return dataclasses.replace(plain, background=shade)

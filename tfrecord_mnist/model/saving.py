@@ -9,7 +9,7 @@ import tempfile
 import weakref
 import zipfile
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import keras
 import msgspec
@@ -17,23 +17,16 @@ import numpy as np
 
 from tfrecord_mnist import storage
 from tfrecord_mnist.errors import DataError
-from tfrecord_mnist.model.preparation import Preparation
+from tfrecord_mnist.store.class_maps import ClassMap
 
-# Extra members of the .keras archive, which Keras ignores.
-_CLASS_NAMES, _PREPARATION = "class_names.json", "preparation.json"
+# An extra member of the .keras archive, which Keras ignores.
+_CLASS_NAMES = "class_names.json"
 # Raise this when the order of `input_fn` for a seed changes, since a step then means other data.
 _ORDER = 2
 
 
-class Notes(NamedTuple):
-    """What a model's file holds besides the network."""
-
-    class_names: dict[int, str]
-    preparation: Preparation
-
-
 # Those of the networks that `train` has returned. Keras would track an attribute as its own state.
-notes_of: weakref.WeakKeyDictionary[keras.Model, Notes] = weakref.WeakKeyDictionary()
+class_names_of: weakref.WeakKeyDictionary[keras.Model, ClassMap] = weakref.WeakKeyDictionary()
 
 
 class _Trained(Protocol):
@@ -47,8 +40,8 @@ ModelLike: TypeAlias = storage.PathLike | keras.Model | _Trained
 
 def model_path(path: storage.PathLike) -> str:
     """Returns the absolute path of a model's file. A directory stands for its model.keras."""
-    path = storage.absolute(path)
-    return os.path.join(path, "model.keras") if storage.is_folder(path) else path
+    slash, path = os.fsdecode(path).endswith("/"), storage.absolute(path)
+    return os.path.join(path, "model.keras") if slash or storage.is_folder(path) else path
 
 
 def output_path(name: str, given: storage.PathLike, suffix: str) -> str:
@@ -65,29 +58,22 @@ def publish(path: str, data: bytes) -> None:
         storage.write_bytes(os.path.join(staging, name), data)
 
 
-def save_model(model: keras.Model, notes: Notes, path: str) -> None:
+def save_model(model: keras.Model, path: str) -> None:
     with tempfile.TemporaryDirectory() as folder, storage.errors_naming(folder):
         local = os.path.join(folder, "model.keras")
         model.save(local)
         with zipfile.ZipFile(local, "a") as archive:
-            archive.writestr(_CLASS_NAMES, json.dumps(notes.class_names))
-            archive.writestr(_PREPARATION, msgspec.json.encode(notes.preparation))
+            archive.writestr(_CLASS_NAMES, json.dumps(class_names_of[model]))
         publish(path, storage.read_bytes(local))
 
 
-def _notes_in(archive: zipfile.ZipFile) -> Notes:
-    names, preparation = (
-        archive.read(member) if member in archive.namelist() else b"{}"
-        for member in (_CLASS_NAMES, _PREPARATION)
-    )
-    return Notes(
-        msgspec.convert(json.loads(names), dict[int, str], str_keys=True),
-        msgspec.json.decode(preparation, type=Preparation),
-    )
+def _class_names_in(archive: zipfile.ZipFile) -> ClassMap:
+    names = archive.read(_CLASS_NAMES) if _CLASS_NAMES in archive.namelist() else b"{}"
+    return msgspec.convert(json.loads(names), dict[int, str], str_keys=True)
 
 
-def load_model(given: ModelLike) -> tuple[keras.Model, Notes]:
-    """Returns a network and its notes, which are the defaults unless `train` made it."""
+def load_model(given: ModelLike) -> tuple[keras.Model, ClassMap]:
+    """Returns a network, and its class names if `train` made it."""
     if not isinstance(given, str | bytes | os.PathLike):
         model = given if isinstance(given, keras.Model) else getattr(given, "model", None)
         if not isinstance(model, keras.Model):
@@ -95,22 +81,24 @@ def load_model(given: ModelLike) -> tuple[keras.Model, Notes]:
                 "model must be a path, a Keras model or what train returns, not "
                 f"{type(given).__name__}."
             )
-        return model, notes_of.get(model, Notes({}, Preparation()))
+        return model, class_names_of.get(model, {})
     path = model_path(os.fsdecode(given))
     if not storage.exists(path):
-        raise FileNotFoundError(f"There is no model at {path}. Run `tfrecord_mnist train` first.")
+        raise FileNotFoundError(
+            f"There is no model at {path}. Name one with --model, or run `tfrecord_mnist train`."
+        )
     with tempfile.TemporaryDirectory() as folder:
         local = os.path.join(folder, "model.keras")
         pathlib.Path(local).write_bytes(storage.read_bytes(path))
         try:
             with zipfile.ZipFile(local) as archive:
-                notes = _notes_in(archive)
+                class_names = _class_names_in(archive)
             model = keras.saving.load_model(local, compile=False)
         except (zipfile.BadZipFile, KeyError) as error:
             raise DataError(f"{path} is not a whole .keras model: {error}") from error
         except (json.JSONDecodeError, msgspec.DecodeError) as error:
-            raise DataError(f"{path} is damaged, or from a newer release: {error}.") from error
-    return model, notes
+            raise DataError(f"{path} is damaged: {error}.") from error
+    return model, class_names
 
 
 class Checkpoint:

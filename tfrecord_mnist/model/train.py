@@ -20,9 +20,10 @@ from tfrecord_mnist.images.transform import Transform, normalising
 from tfrecord_mnist.model import backend, cluster, preparation
 from tfrecord_mnist.model.cnn import build_cnn
 from tfrecord_mnist.model.recipes import RECIPES
-from tfrecord_mnist.model.saving import Checkpoint, Notes, model_path, notes_of, save_model
+from tfrecord_mnist.model.saving import Checkpoint, class_names_of, model_path, save_model
 from tfrecord_mnist.model.scoring import Score, Scorer, explained
 from tfrecord_mnist.model.training_data import open_splits
+from tfrecord_mnist.remote import driver
 from tfrecord_mnist.store.names import TEST, TRAIN, VALIDATION
 from tfrecord_mnist.tfdata.input_fn import input_fn
 
@@ -162,7 +163,12 @@ def train(
     keys: dict[str, Any] = {"image_key": image_key, "label_key": label_key, "planar": planar}
     path = model_path(model or os.path.join(directory, "model.keras"))
     if not path.endswith(".keras") or storage.is_folder(path):
-        raise ValueError(f"The model must be a file whose name ends in .keras, not {path}.")
+        raise ValueError(
+            f"The model must be a file whose name ends in .keras, not {path}. For a new folder, "
+            "end it with a slash."
+        )
+    if driver.is_web(path):
+        raise ValueError(f"{path} cannot be written. Say where the model goes with --model.")
     splits = open_splits(directory, _size_asked(image_size, transform), **keys)
     examples = splits.opened[TRAIN]
     prepared = preparation.for_training(examples, splits.shape, transform, **keys)
@@ -178,6 +184,7 @@ def train(
     with strategy.scope():
         network = build_cnn(splits.shape, splits.num_classes, classic=method.classic, seed=seed)
         network = _normalised(network, transform)
+        network.name = prepared.name
         optimizer = keras.optimizers.Adam(method.schedule(steps))
         optimizer.build(network.trainable_variables)
     data = splits.checksum, splits.shape, splits.num_classes, [key for key in keys.values() if key]
@@ -228,8 +235,8 @@ def train(
             checkpoint.save(step)
             saved_at = time.monotonic()
         report(step, steps, validation)
-    notes_of[network] = Notes(examples.class_names, prepared)
+    class_names_of[network] = examples.class_names
     if chief:
-        save_model(network, notes_of[network], path)
+        save_model(network, path)
         checkpoint.remove()
     return Trained(network, path if chief else None, validation, score(TEST))

@@ -160,12 +160,6 @@ def scan(folder: bytes, path: bytes = b"", above: frozenset[str] = frozenset()) 
     return Folder.of(path, text_of(os.path.basename(folder)), files, children)
 
 
-def pictures_under(folder: str) -> list[str]:
-    """Returns the images that `convert` sees, sorted, each folder's before its subfolders'."""
-    names = scan(os.fsencode(folder)).all_pictures()
-    return [os.path.join(folder, os.fsdecode(name)) for name in names]
-
-
 def _tree(names: list[bytes], path: bytes, name: str) -> Folder:
     """Returns the folder in which an archive has these names."""
     files, below = [], collections.defaultdict(list)

@@ -77,8 +77,9 @@ def resized(image: tf.Tensor, size: Sequence[int] | tf.Tensor) -> tf.Tensor:
         return tf.raw_ops.ResizeBilinear(images=floats, size=to, half_pixel_centers=True)
 
     def from_afar() -> tf.Tensor:
+        tiny = tf.reduce_max(new) <= fitting.TINY_SIDE
         return tf.cond(
-            tf.reduce_any(own >= fitting.ANTIALIAS_FACTOR * new),
+            tf.reduce_any(own >= tf.where(tiny, 2 * new + 1, fitting.ANTIALIAS_FACTOR * new)),
             lambda: tf.image.resize(images, new, antialias=True),
             lambda: bilinear(bilinear(images, tf.where(long, (own + 1) // 2, own)), new),
         )
