@@ -122,7 +122,7 @@ def test_two_pytorch_processes_learn_and_score_each_example_once(few_digits):
     assert percent(done.stdout, "Test accuracy") > 70
 
 
-def test_a_set_goes_to_a_bucket_and_comes_back(run, digits, s3):
-    said, _ = run("s3_bucket.py", f"{s3.bucket}/digits", "--source", digits)
+def test_a_set_goes_to_a_bucket_and_comes_back(run, few_digits, s3):
+    said, _ = run("s3_bucket.py", f"{s3.bucket}/digits", "--source", few_digits)
 
     assert said == "Problems: none\nEpoch 1: 641 examples\nEpoch 2: 641 examples\n"
