@@ -211,3 +211,22 @@ def test_command_gives_the_same_class_names_under_an_ascii_locale(folder, tmp_pa
     info = tm.Records(tmp_path / "out/train.tfrecords").info
     assert info.class_names == {0: "\\xff", 1: "é [x]", 2: "猫"}
     assert info.features["image_raw"].shape == (3, 2, 1)
+
+
+@pytest.mark.parametrize(
+    ("side", "options", "raw"),
+    [
+        (320, {}, True),
+        (321, {}, False),
+        (321, {"encoding": "raw"}, True),
+        (9, {"image_size": 330}, True),
+    ],
+)
+def test_large_photos_of_one_size_stay_files_unless_asked(tmp_path, side, options, raw):
+    data = image_file(np.zeros((side, side, 3), np.uint8), "JPEG")
+    put(tmp_path / "source", ["a/0.jpg", "b/1.jpg"], [data] * 2)
+
+    tm.convert(tmp_path / "out", tmp_path / "source", **options)
+
+    stored = tm.Records(tmp_path / "out")[1]["image_raw"]
+    assert isinstance(stored, np.ndarray) if raw else stored == data

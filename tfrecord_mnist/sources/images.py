@@ -32,6 +32,8 @@ _JOB_BYTES, _JOB_FILES = 2**19, 512
 # Less than this is decoded before workers could start.
 _PARALLEL_BYTES, _PARALLEL_FILES = 2**23, 4000
 _CAMERA_PIXELS = 2_000_000
+# Raw, a photo takes about ten times the room of its JPEG file, and then the disk sets the pace.
+_MOST_RAW_PIXELS = 320 * 320
 _IMAGE, _MASK = 0, 1
 
 
@@ -153,15 +155,21 @@ class _Images(base.Labelled):
         return base.Images(data, some.classes, shapes, features)
 
 
-def _examine(splits: list[_Images], progress: Progress, account: Account) -> bool:
-    """Decodes every image, and tells whether their sizes differ."""
+def _stay_files(sizes: set[tuple[int, int]], target: image_jobs.Target) -> bool:
+    """Tells whether "auto" keeps images of those sizes as files, rather than as raw pixels."""
+    large = any(height * width > _MOST_RAW_PIXELS for height, width in sizes)
+    return len(sizes) > 1 or (large and not (target.size or target.depth))
+
+
+def _examine(splits: list[_Images], progress: Progress, account: Account) -> set[tuple[int, int]]:
+    """Decodes every image, and returns their one size, or else some of their sizes."""
     sizes: set[tuple[int, int]] = set()
     done, spooled, total = 0, 0, sum(map(len, splits))
     plan = [(split, rows) for split in splits for rows in split.jobs()]
 
     def job(split: _Images, rows: slice) -> tuple:
         target = split.target
-        if target.encoding == "auto" and len(sizes) > 1:  # Pixels would be of no use.
+        if target.encoding == "auto" and _stay_files(set(sizes), target):
             return *split.items(rows), target, 0
         return *split.items(rows), target, 4 * limits.BLOCK_BYTES * (spooled < _SPOOL_BYTES)
 
@@ -178,7 +186,7 @@ def _examine(splits: list[_Images], progress: Progress, account: Account) -> boo
                 sizes.update(shape[:2] for shape in found.shapes if shape[0])
             done, spooled = done + len(found.shapes), spooled + len(found.made)
             progress(done, total)
-    return len(sizes) > 1
+    return sizes
 
 
 def checked_target(
@@ -294,7 +302,7 @@ def examined(
 ) -> base.Source:
     """Decodes the images of each split, and settles how they are stored."""
     splits = {name: _Images(files, each, target, max_boxes) for name, each in examples.items()}
-    differ = _examine(list(splits.values()), request.progress, account)
+    sizes = _examine(list(splits.values()), request.progress, account)
     for name, split in splits.items():
         split.drop_bad()
         if not len(split):
@@ -310,13 +318,14 @@ def examined(
         )
     target, about_bits = _with_bits(target, list(splits.values()), files)
     if target.encoding == "auto":
-        target = dataclasses.replace(target, encoding="original" if differ else "raw")
+        encoding = "original" if _stay_files(sizes, target) else "raw"
+        target = dataclasses.replace(target, encoding=encoding)
     if target.raw:
         deepest = max(int(split.shapes[:, 2].max()) for split in splits.values())
         target = dataclasses.replace(target, depth=deepest)
     for split in splits.values():
         split.settle(target)
-    notes += about_bits + _on_sizes(list(splits.values()), target, differ)
+    notes += about_bits + _on_sizes(list(splits.values()), target, len(sizes) > 1)
     form = "raw pixels" if target.raw else "image files"
     return base.Source(
         f"the images in {request.name}, stored as {form}", dict(splits), names, notes

@@ -251,7 +251,8 @@ def convert(
         max_side: Shrinks larger image files to this longer side, and keeps their proportions.
         depth: Stores image files as grey (1) or colour (3).
         encoding: How image files are stored: "raw" pixels, the "original" files, "png" or "jpeg".
-            The default, "auto", is raw if all have one size and there is no `max_side`.
+            The default, "auto", is raw for an `image_size`, or for one size of up to 320 x 320
+            pixels without `max_side`.
         skip_bad: Whether to skip and list unreadable image files, and images and targets that lack
             each other, rather than stop.
         labels: Where the targets of image files are: a table, a folder of masks or box files, or

@@ -141,7 +141,7 @@ CASES = [
     _case("labels", "20,000 PNG files with a table of labels", "Pillow", _label_table,
           _images(plain.from_label_table), 20_000),
     _case("zip", "20,000 PNG files in a zip file", "Pillow", _zip, _images(plain.from_zip), 20_000),
-    _case("photos", "2,000 JPEG files of 500x375, each checked", "unchecked bytes", _photos,
+    _case("photos", "2,000 JPEG files of 500x375, each checked", "Pillow on one core", _photos,
           _images(plain.from_jpeg_files), 2000),
     _case("camera", "12-megapixel photos with `--max_side 512`", "Pillow on one core", _camera,
           _images(plain.from_camera), 32, max_side=512),

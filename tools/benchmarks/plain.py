@@ -80,8 +80,12 @@ def from_camera(folder: Path) -> Examples:
 
 
 def from_jpeg_files(folder: Path) -> Examples:
-    """Gives the bytes of the files, without a look at them."""
-    return ((np.fromfile(path, np.uint8), int(path.parent.name)) for path in folder.glob("*/*"))
+    """Gives the bytes of the files, each once it has been decoded at its least size."""
+    for path in folder.glob("*/*"):
+        with Image.open(io.BytesIO(data := path.read_bytes())) as image:
+            image.draft(None, (1, 1))
+            image.load()
+        yield np.frombuffer(data, np.uint8), int(path.parent.name)
 
 
 def from_csv(path: Path) -> Examples:
