@@ -10,6 +10,9 @@ import servers
 
 _numbers = itertools.count()
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# The tests already keep every core busy, so further threads for one op would only spin.
+for name in ("TF_NUM_INTRAOP_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+    os.environ.setdefault(name, "1")
 # No setting of the person who runs the tests may lead them to a real server.
 for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
     del os.environ[name]

@@ -60,7 +60,7 @@ def _add_source_flags(parser: terminal.Parser) -> None:
     add(
         "--encoding",
         choices=["auto", "raw", "original", "png", "jpeg"],
-        help="how to store them (default: raw pixels if of one small size, else the original files)",
+        help="how to store them (default: raw pixels if of one small size, else as they are)",
     )
     add(
         "--skip_bad",
