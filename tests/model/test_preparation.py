@@ -99,6 +99,7 @@ def test_a_model_of_unscaled_floats_takes_only_those(tmp_path, path):
 
 def test_a_model_of_release_0_2_0_predicts_as_it_did(tmp_path):
     """That release trained and saved it, with most units zeroed so that it packs small."""
+    pytest.importorskip("keras", minversion="3.16")  # An older one cannot load what it saved.
     packed = Path(__file__).with_name("model_0.2.0.keras.gz").read_bytes()
     (tmp_path / "model.keras").write_bytes(gzip.decompress(packed))
 

@@ -57,6 +57,6 @@ def test_what_would_be_lost_is_refused(tmp_path, table, words):
 
 
 def test_a_series_is_a_table_of_one_column(tmp_path):
-    pd = pytest.importorskip("pandas")
+    pd = pytest.importorskip("pandas", minversion="3")  # An older Series offers no Arrow stream.
 
     assert written(tmp_path, pd.Series([3, 4], name="n")) == [{"n": 3}, {"n": 4}]
