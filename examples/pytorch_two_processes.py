@@ -7,6 +7,7 @@ It needs PyTorch, and does not import TensorFlow.
 """
 
 import argparse
+import os
 import tempfile
 
 import torch
@@ -50,8 +51,10 @@ def work(rank, flags, meeting_place):
     distributed.all_reduce(totals)
     if rank == 0:
         correct, count = totals.tolist()
-        print(f"Test accuracy: {correct / count:.2%} of {count:,} images")
+        print(f"Test accuracy: {correct / count:.2%} of {count:,} images", flush=True)
+    distributed.barrier()
     distributed.destroy_process_group()
+    os._exit(0)  # Gloo's threads outlive the group, and can abort Python's own shutdown.
 
 
 if __name__ == "__main__":
